@@ -1,0 +1,66 @@
+//! A limit that owns its state, for programs with no heap or no need for routes.
+
+use core::cell::Cell;
+
+use portable_atomic::AtomicU128;
+
+use crate::meter::Spec;
+use crate::{Atomic, Limit, Line, Local, Memory, Meter, State, Time};
+
+/// One limit and its state, in a value that can be a `static`.
+///
+/// Sliding windows, anchored windows and caps that expire need `MARKS` to be at least
+/// [`Limit::marks`]; the other kinds need none.
+pub struct Budget<const MARKS: usize = 0, M: Memory = Atomic> {
+    line: Line<M>,
+    spec: Spec<'static>,
+    ring: [M::Wide; MARKS],
+}
+
+/// A [`Budget`] with a single owner.
+pub type LocalBudget<const MARKS: usize = 0> = Budget<MARKS, Local>;
+
+const fn spec(limit: &Limit<'static>, marks: usize) -> Spec<'static> {
+    assert!(marks >= limit.marks(), "MARKS must be at least `Limit::marks`");
+    match Spec::new(limit, limit.marks()) {
+        Ok(spec) => spec,
+        Err(_) => panic!("the limit is not valid; `Limit::check` says why"),
+    }
+}
+
+impl<const MARKS: usize> Budget<MARKS> {
+    /// A thread-safe budget.
+    ///
+    /// # Panics
+    /// If the limit is not valid or `MARKS` is too small; in a `static`, the build fails instead.
+    pub const fn new(limit: Limit<'static>) -> Self {
+        let ring = [const { AtomicU128::new(0) }; MARKS];
+        Self { line: Line::<Atomic>::unused(), spec: spec(&limit, MARKS), ring }
+    }
+}
+
+impl<const MARKS: usize> LocalBudget<MARKS> {
+    /// A budget with a single owner.
+    ///
+    /// # Panics
+    /// As [`Budget::new`] does.
+    pub const fn local(limit: Limit<'static>) -> Self {
+        let ring = [const { Cell::new(0) }; MARKS];
+        Self { line: Line::<Local>::unused(), spec: spec(&limit, MARKS), ring }
+    }
+}
+
+impl<const MARKS: usize, M: Memory> Budget<MARKS, M> {
+    /// The limit's meter: for routes, and to inspect, resize or pause it.
+    #[inline(always)]
+    pub const fn meter(&self) -> Meter<'_, M> {
+        Meter { spec: self.spec, state: State::new(&self.line, &self.ring) }
+    }
+
+    /// Takes `units` if they fit, leaving the reserve alone.
+    #[inline(always)]
+    #[must_use = "the request may be sent only if this is true"]
+    pub fn allow(&self, units: u32, time: impl Time) -> bool {
+        self.meter().cost(1, 0).take_alone(units, time.now(), time).is_some()
+    }
+}

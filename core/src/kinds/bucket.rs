@@ -1,0 +1,170 @@
+//! The token bucket. Its one word is the time at which it will be full, plus the guard.
+//!
+//! Time is counted in ticks, chosen so that a token is a whole number of them. Where a tick is a
+//! nanosecond 64 bits do, and swap faster; any other rate is just as exact in 128.
+
+use core::marker::PhantomData;
+use core::ops::{Add, Sub};
+
+use super::{Ask, Counter, Refund, Rule};
+use crate::time::{Moment, NEVER};
+use crate::{Line, MAX_SPAN, Memory, State, Word, nanos};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bucket<T> {
+    ticks_per_token: u64,
+    guard: u64,
+    ticks_per_ns: u64,
+    ticks: PhantomData<T>,
+}
+
+pub(super) const fn rule(refill: u64, period: u64, guard: u64) -> Rule {
+    let (mut common, mut rest) = (refill, period);
+    while rest != 0 {
+        (common, rest) = (rest, common % rest);
+    }
+    let (ticks_per_token, ticks_per_ns) = (period / common, refill / common);
+    match ticks_per_ns {
+        1 => Rule::Bucket(Bucket { ticks_per_token, guard, ticks_per_ns, ticks: PhantomData }),
+        _ => Rule::FineBucket(Bucket { ticks_per_token, guard, ticks_per_ns, ticks: PhantomData }),
+    }
+}
+
+pub(crate) trait Ticks:
+    Copy + Ord + Add<Output = Self> + Sub<Output = Self> + From<u64> + Into<u128> + TryFrom<u128>
+{
+    const MAX: Self;
+    fn word<M: Memory>(line: &Line<M>) -> &impl Word<Self>;
+    fn product(a: u64, b: u64) -> Self;
+    fn of_time(ns: u64, ticks_per_ns: u64) -> Self;
+}
+
+impl Ticks for u64 {
+    const MAX: Self = Self::MAX;
+
+    #[inline(always)]
+    fn word<M: Memory>(line: &Line<M>) -> &impl Word<Self> {
+        &line.narrow
+    }
+
+    #[inline(always)]
+    fn product(a: u64, b: u64) -> Self {
+        a * b
+    }
+
+    #[inline(always)]
+    fn of_time(ns: u64, _one: u64) -> Self {
+        ns
+    }
+}
+
+impl Ticks for u128 {
+    const MAX: Self = Self::MAX;
+
+    #[inline(always)]
+    fn word<M: Memory>(line: &Line<M>) -> &impl Word<Self> {
+        &line.wide
+    }
+
+    #[inline(always)]
+    fn product(a: u64, b: u64) -> Self {
+        Self::from(a) * Self::from(b)
+    }
+
+    #[inline(always)]
+    fn of_time(ns: u64, ticks_per_ns: u64) -> Self {
+        Self::product(ns, ticks_per_ns)
+    }
+}
+
+impl<T> Bucket<T> {
+    /// Every size passes this check, so a time plus a bucketful of tokens cannot overflow.
+    pub const fn fills_in_time(&self, size: u32) -> bool {
+        size as u128 * self.ticks_per_token as u128
+            <= nanos(MAX_SPAN) as u128 * self.ticks_per_ns as u128
+    }
+}
+
+impl<T: Ticks> Bucket<T> {
+    #[inline(always)]
+    fn time(&self, ns: u64) -> T {
+        T::of_time(ns, self.ticks_per_ns)
+    }
+
+    #[inline(always)]
+    fn tokens(&self, units: u64) -> T {
+        T::product(units, self.ticks_per_token)
+    }
+
+    /// The highest word at which the request fits.
+    #[inline(always)]
+    fn ceiling(&self, ask: Ask, now: u64) -> T {
+        self.time(now) + self.tokens(ask.room - ask.cost)
+    }
+
+    /// The word of a bucket that is full for a request made now. That request may reach the venue
+    /// a whole guard later, and refilling starts only then.
+    #[inline(always)]
+    fn full(&self, now: u64) -> T {
+        self.time(now + self.guard)
+    }
+}
+
+/// How many `step`s `from` lies above `to`, rounded up.
+fn steps_above<T: Ticks>(from: T, to: T, step: u64) -> u64 {
+    let steps = from.into().saturating_sub(to.into()).div_ceil(step.into());
+    u64::try_from(steps).unwrap_or(NEVER - 1)
+}
+
+impl<T: Ticks> Counter for Bucket<T> {
+    /// The receipt is how far the word was lifted to reach `full`.
+    #[inline(always)]
+    fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
+        let (ceiling, full) = (self.ceiling(ask, at.now), self.full(at.now));
+        let before = T::word(state.line)
+            .change(|word| (word <= ceiling).then(|| word.max(full) + self.tokens(ask.cost)))?;
+        Some(u64::try_from((before.max(full) - before).into()).unwrap_or(u64::MAX))
+    }
+
+    #[inline(always)]
+    fn fits<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> bool {
+        T::word(state.line).get() <= self.ceiling(ask, at.now)
+    }
+
+    fn fits_at<M: Memory>(&self, state: State<M>, ask: Ask, _at: Moment) -> u64 {
+        steps_above(T::word(state.line).get(), self.ceiling(ask, 0), self.ticks_per_ns)
+    }
+
+    fn used<M: Memory>(&self, state: State<M>, at: Moment) -> u64 {
+        steps_above(T::word(state.line).get(), self.time(at.now), self.ticks_per_token)
+    }
+
+    fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) {
+        let debt = u128::product(ask.cost, self.ticks_per_token);
+        T::word(state.line).change(|word| {
+            let owed = word.max(self.full(at.now)).into().saturating_add(debt);
+            Some(T::try_from(owed).unwrap_or(T::MAX))
+        });
+    }
+
+    fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {
+        // Without this request the bucket might have overflowed, so what has refilled since is not
+        // returned a second time.
+        let held = self.tokens(refund.held);
+        let refilled = self.time(at.now.saturating_sub(refund.admitted_at)).min(held);
+        let returned = self.tokens(refund.units).min(held - refilled);
+        let full_then = self.full(refund.admitted_at);
+        let alone = refund.units == refund.held && refund.receipt > 0;
+        T::word(state.line).change(|word| {
+            Some(if alone && word == full_then + held {
+                full_then - T::from(refund.receipt) // Nothing else came: the guard's trim goes too.
+            } else {
+                word - returned.min(word)
+            })
+        });
+    }
+
+    fn clear<M: Memory>(&self, state: State<M>, _at: Moment) {
+        T::word(state.line).set(T::from(0));
+    }
+}

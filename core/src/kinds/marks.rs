@@ -1,0 +1,217 @@
+//! The history of a log: a head word, a ring of the heads before it, and a cursor into that ring.
+//!
+//! Each is a fact of the form "by this time, this much of the running total is free". A fact stays
+//! true, so a stalled thread that stores an old one over a newer only delays freeing.
+
+use crate::{Memory, State, Word};
+
+pub(crate) const MAX_MARKS: usize = 4096;
+
+/// Ring words that hold no live mark: the newest expired one, and slack for rounding.
+pub(crate) const SPARE_MARKS: usize = 4;
+
+/// `total:48 | seq:16`, both wrapping: the running total of units, and the count of marks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place(pub u64);
+
+impl Place {
+    #[inline(always)]
+    fn seq(self) -> u16 {
+        self.0 as u16
+    }
+
+    /// How many units this place is ahead of `other`; zero if it is behind.
+    #[inline(always)]
+    pub fn units_after(self, other: Self) -> u64 {
+        ((self.0 | 0xffff).wrapping_sub(other.0) as i64 >> 16).max(0) as u64
+    }
+
+    #[inline(always)]
+    pub fn marks_after(self, other: Self) -> usize {
+        self.seq().wrapping_sub(other.seq()).into()
+    }
+
+    #[inline(always)]
+    pub fn plus(self, units: u64) -> Self {
+        Self(self.0.wrapping_add(units << 16))
+    }
+
+    #[inline(always)]
+    pub fn with_seq(self, seq: u16) -> Self {
+        Self(self.0 & !0xffff | u64::from(seq))
+    }
+
+    #[inline(always)]
+    pub fn next(self) -> Self {
+        self.with_seq(self.seq().wrapping_add(1))
+    }
+}
+
+/// `place:64 | time:64`: from `time` on, the units up to `place` are free. Later marks never have
+/// earlier times.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Mark {
+    pub time: u64,
+    pub place: Place,
+}
+
+impl Mark {
+    #[inline(always)]
+    pub fn from_bits(bits: u128) -> Self {
+        Self { time: bits as u64, place: Place((bits >> 64) as u64) }
+    }
+
+    #[inline(always)]
+    pub fn bits(self) -> u128 {
+        u128::from(self.place.0) << 64 | u128::from(self.time)
+    }
+}
+
+/// A reading of the log. Marks are named by age: the head's is zero.
+#[derive(Clone, Copy)]
+pub(super) struct Marks<'a, M: Memory> {
+    pub state: State<'a, M>,
+    pub head: Mark,
+    /// A mark that has expired, and units that are free. Nothing older matters.
+    pub cursor: Place,
+}
+
+impl<'a, M: Memory> Marks<'a, M> {
+    #[inline(always)]
+    pub fn read(state: State<'a, M>) -> Self {
+        // In this order, the cursor cannot be ahead of the head.
+        let cursor = Place(state.line.narrow.get());
+        Self { state, cursor, head: Mark::from_bits(state.line.wide.get()) }
+    }
+
+    /// An upper bound on the units in use, exact after [`expire`](Self::expire).
+    #[inline(always)]
+    pub fn used(&self) -> u64 {
+        self.head.place.units_after(self.cursor)
+    }
+
+    /// Whether storing the head would overwrite the cursor's mark.
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.head.place.marks_after(self.cursor) >= self.state.ring.len()
+    }
+
+    /// Whether an admission has come since this reading, and may have reused part of the ring.
+    pub fn is_stale(&self) -> bool {
+        self.state.line.wide.get() != self.head.bits()
+    }
+
+    #[inline(always)]
+    pub fn slot(&self, seq: u16) -> Option<&'a M::Wide> {
+        self.state.ring.get(usize::from(seq) & self.state.ring.len().wrapping_sub(1))
+    }
+
+    /// Copies the head to the ring, so that a new one can replace it.
+    #[inline(always)]
+    pub fn keep_head(&self) {
+        if let Some(slot) = self.slot(self.head.place.seq()) {
+            slot.set(self.head.bits());
+        }
+    }
+
+    #[inline(always)]
+    fn oldest(&self) -> usize {
+        self.head.place.marks_after(self.cursor).min(self.state.ring.len())
+    }
+
+    #[inline(always)]
+    fn seq(&self, age: usize) -> u16 {
+        self.head.place.seq().wrapping_sub(age as u16)
+    }
+
+    /// The mark of this age. One that was overwritten reads as the next that was not.
+    #[inline(always)]
+    fn mark(&self, age: usize) -> Mark {
+        let stored = |age| {
+            let mark = Mark::from_bits(self.slot(self.seq(age))?.get());
+            (mark.place.seq() == self.seq(age)).then_some(mark)
+        };
+        (1..age + 1).rev().find_map(stored).unwrap_or(self.head)
+    }
+
+    /// The oldest mark from which `reached` holds, with its age, and the mark before it. The head
+    /// is taken to satisfy it. Galloping makes the cost follow the distance from the cursor.
+    #[inline(always)]
+    fn search(&self, reached: impl Fn(Mark) -> bool) -> (usize, Mark, Option<Mark>) {
+        let (mut found, mut found_mark) = (0, self.head);
+        let (mut missed, mut missed_mark) = (self.oldest() + 1, None);
+        let mut stride = 1;
+        while missed > found + 1 {
+            let age = missed - stride.min((missed - found) / 2);
+            let mark = self.mark(age);
+            if reached(mark) {
+                (found, found_mark) = (age, mark);
+            } else {
+                (missed, missed_mark) = (age, Some(mark));
+                stride *= 2;
+            }
+        }
+        (found, found_mark, missed_mark)
+    }
+
+    /// Moves this reading's cursor to the newest mark that has expired, and returns that mark.
+    #[inline(always)]
+    pub fn expire(&mut self, now: u64) -> Option<Mark> {
+        let expired =
+            if self.head.time <= now { self.head } else { self.search(|mark| mark.time > now).2? };
+        let freed = self.cursor.plus(expired.place.units_after(self.cursor));
+        self.cursor = freed.with_seq(expired.place.seq());
+        Some(expired)
+    }
+
+    /// Saves the next admission the work of [`expire`](Self::expire).
+    #[inline(always)]
+    pub fn publish_cursor(&self) {
+        self.state.line.narrow.set(self.cursor.0);
+    }
+
+    /// The first mark after which at most `units` are in use.
+    pub fn leaving(&self, units: u64) -> Mark {
+        self.search(|mark| self.head.place.units_after(mark.place) <= units).1
+    }
+
+    /// Frees `units` that would have been held until `time`.
+    ///
+    /// The head's total never falls, since a stale copy of it could then free too much. Instead the
+    /// units join every earlier mark, newest first: once a mark has them, all later ones do.
+    pub fn free(&self, time: u64, units: u64, now: u64) {
+        let (own, ..) = self.search(|mark| mark.time >= time);
+        for age in own + 1..self.oldest() + 1 {
+            let Some(slot) = self.slot(self.seq(age)) else { break };
+            let raised = slot.change(|bits| {
+                let Mark { time: due, place } = Mark::from_bits(bits);
+                let more = units.min(Self::read(self.state).head.place.units_after(place));
+                (place.seq() == self.seq(age) && due < time)
+                    .then(|| Mark { time: due, place: place.plus(more) }.bits())
+            });
+            if raised.is_some_and(|bits| Mark::from_bits(bits).time <= now) {
+                break;
+            }
+        }
+        Self::read(self.state).expire_emptied(now);
+    }
+
+    /// Expires the marks at the front that hold nothing, which keeps later refunds short.
+    fn expire_emptied(mut self, now: u64) {
+        let Some(expired) = self.expire(now) else { return };
+        for age in (0..self.oldest()).rev() {
+            let mark = self.mark(age);
+            let word =
+                if age == 0 { Some(&self.state.line.wide) } else { self.slot(self.seq(age)) };
+            let copy = Mark { time: expired.time, place: expired.place.with_seq(self.seq(age)) };
+            let emptied = mark.place.seq() == self.seq(age)
+                && mark.place.units_after(expired.place) == 0
+                && word.is_some_and(|word| word.swap_from(mark.bits(), copy.bits()).is_ok());
+            if !emptied {
+                break;
+            }
+            self.cursor = self.cursor.with_seq(self.seq(age));
+        }
+        self.publish_cursor();
+    }
+}

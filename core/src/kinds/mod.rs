@@ -1,0 +1,154 @@
+//! How each kind of limit counts. A change commits with one compare-and-swap; any other write is a
+//! fact that stays true, so a thread may stop anywhere.
+
+mod bucket;
+mod cap;
+mod clock_window;
+mod log;
+mod marks;
+
+use core::time::Duration;
+
+use crate::time::Moment;
+use crate::{Kind, Limit, LimitError, MAX_SPAN, Memory, State, nanos};
+pub(crate) use bucket::Bucket;
+pub(crate) use marks::{MAX_MARKS, SPARE_MARKS};
+use {cap::Cap, clock_window::ClockWindow, log::Log};
+
+/// A request for `cost` units, when at most `room` may be in use. `cost <= room <= u32::MAX`.
+#[derive(Clone, Copy)]
+pub(crate) struct Ask {
+    pub cost: u64,
+    pub room: u64,
+}
+
+/// Part of an admission that goes back.
+#[derive(Clone, Copy)]
+pub(crate) struct Refund {
+    pub units: u64,
+    /// What the permit still held, `units` included.
+    pub held: u64,
+    pub admitted_at: u64,
+    /// What [`Counter::take`] returned.
+    pub receipt: u64,
+}
+
+pub(crate) trait Counter {
+    /// Charges the request if it fits, and returns what a refund will need to know.
+    fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64>;
+
+    /// Whether `take` would succeed. Like the next two, it writes nothing.
+    fn fits<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> bool {
+        self.used(state, at).saturating_add(ask.cost) <= ask.room
+    }
+
+    /// The first time at which the request fits, which may be in the past or `NEVER`.
+    fn fits_at<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> u64;
+
+    /// The units that a request made now would find in use, rounded up.
+    fn used<M: Memory>(&self, state: State<M>, at: Moment) -> u64;
+
+    /// Charges `ask.cost`, which here may exceed `ask.room`, whatever is in use.
+    fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment);
+
+    fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment);
+
+    /// Frees up to `units` without a permit.
+    fn release<M: Memory>(&self, _state: State<M>, _units: u64, _at: Moment) {}
+
+    /// Forgets all usage.
+    fn clear<M: Memory>(&self, state: State<M>, at: Moment);
+}
+
+/// A checked limit, in the numbers that its kind works with.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Rule {
+    Bucket(Bucket<u64>),
+    FineBucket(Bucket<u128>),
+    ClockWindow(ClockWindow),
+    Log(Log),
+    Cap(Cap),
+}
+
+/// Evaluates `$body` with `$counter` bound to the rule's [`Counter`].
+macro_rules! with_counter {
+    ($rule:expr, $counter:ident => $body:expr) => {
+        match $rule {
+            $crate::kinds::Rule::Bucket($counter) => $body,
+            $crate::kinds::Rule::FineBucket($counter) => $body,
+            $crate::kinds::Rule::ClockWindow($counter) => $body,
+            $crate::kinds::Rule::Log($counter) => $body,
+            $crate::kinds::Rule::Cap($counter) => $body,
+        }
+    };
+}
+pub(crate) use with_counter;
+
+/// `?` for `const fn`.
+macro_rules! checked {
+    ($result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(error) => return Err(error),
+        }
+    };
+}
+
+impl Rule {
+    /// The rule for `limit` on a ring of `marks` words.
+    pub const fn new(limit: &Limit, marks: usize) -> Result<Self, LimitError> {
+        let guard = nanos(limit.effective_guard());
+        if guard > nanos(MAX_SPAN) {
+            return Err(LimitError::TooLong("guard"));
+        }
+        let rule = match limit.kind {
+            Kind::AnchoredWindow { period } if guard == 0 => {
+                Self::Log(Log::anchored(checked!(span("period", period))))
+            }
+            // With any doubt about arrival times, the phase of an anchored window is unknown.
+            Kind::SlidingWindow { period } | Kind::AnchoredWindow { period } => {
+                Self::Log(Log::sliding(checked!(span("period", period)) + guard, marks))
+            }
+            Kind::ClockWindow { period } => Self::ClockWindow(checked!(ClockWindow::new(
+                checked!(span("period", period)),
+                guard
+            ))),
+            Kind::TokenBucket { refill: 0, .. } => return Err(LimitError::Zero("refill")),
+            Kind::TokenBucket { refill, period } => {
+                bucket::rule(refill as u64, checked!(span("period", period)), guard)
+            }
+            Kind::Cap { expires: Some(expires) } => {
+                Self::Log(Log::sliding(checked!(span("expires", expires)), marks))
+            }
+            Kind::Cap { expires: None } => Self::Cap(Cap),
+        };
+        checked!(rule.check_size(limit.size, limit.reserve));
+        Ok(rule)
+    }
+
+    pub const fn check_size(&self, size: u32, reserve: u32) -> Result<(), LimitError> {
+        let fills_in_time = match self {
+            Self::Bucket(bucket) => bucket.fills_in_time(size),
+            Self::FineBucket(bucket) => bucket.fills_in_time(size),
+            _ => true,
+        };
+        if size == 0 {
+            Err(LimitError::Zero("size"))
+        } else if reserve >= size {
+            Err(LimitError::Reserve { reserve, size })
+        } else if !fills_in_time {
+            Err(LimitError::SlowBucket)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+const fn span(field: &'static str, span: Duration) -> Result<u64, LimitError> {
+    match nanos(span) {
+        0 => Err(LimitError::Zero(field)),
+        span if span > nanos(MAX_SPAN) => Err(LimitError::TooLong(field)),
+        span => Ok(span),
+    }
+}

@@ -1,0 +1,172 @@
+//! The description of one budget.
+
+use core::num::NonZeroU32;
+use core::time::Duration;
+
+use crate::kinds::{MAX_MARKS, Rule, SPARE_MARKS};
+use crate::nanos;
+
+/// The longest period, guard or expiry, and the longest that a bucket may take to fill: ten years.
+pub const MAX_SPAN: Duration = Duration::from_secs(3653 * 86_400);
+
+/// How a venue counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Kind {
+    /// At most `size` in any `period`.
+    SlidingWindow { period: Duration },
+    /// At most `size` in each window; windows start at multiples of `period` since the Unix epoch.
+    ClockWindow { period: Duration },
+    /// At most `size` in each window; one opens with the first request after the last has closed.
+    AnchoredWindow { period: Duration },
+    /// Starts full, holds `size`, and smoothly gains `refill` per `period`.
+    TokenBucket { refill: u32, period: Duration },
+    /// At most `size` held at once, each until it is released or has been held for `expires`.
+    Cap { expires: Option<Duration> },
+}
+
+/// One budget that a venue enforces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit<'a> {
+    /// What refusals call it.
+    pub name: &'a str,
+    /// How it counts.
+    pub kind: Kind,
+    /// How many units it holds.
+    pub size: u32,
+    /// The part of `size` that only urgent routes may spend.
+    pub reserve: u32,
+    /// The longest time from admission to the venue counting the request, clock error included.
+    /// `None` is a twentieth of the time to recover fully, between 20 ms and 1 s.
+    pub guard: Option<Duration>,
+}
+
+/// Why a limit or a route cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant has its message")]
+pub enum LimitError {
+    #[error("`{0}` must be above zero")]
+    Zero(&'static str),
+    #[error("`{0}` must be at most ten years")]
+    TooLong(&'static str),
+    #[error("a bucket of this size would take over ten years to fill")]
+    SlowBucket,
+    #[error("the reserve ({reserve}) must be less than the size ({size})")]
+    Reserve { reserve: u32, size: u32 },
+    #[error("a clock window's guard must be less than half of its period")]
+    WideGuard,
+    #[error("a route must charge from 1 to {} limits", crate::MAX_COSTS)]
+    Costs,
+    #[error("a route charges the same limit twice")]
+    Repeated,
+    #[error("only a cap holds slots that can be released")]
+    NotACap,
+}
+
+impl LimitError {
+    /// The field of the limit that is at fault.
+    pub const fn field(self) -> &'static str {
+        match self {
+            Self::Zero(field) | Self::TooLong(field) => field,
+            Self::SlowBucket => "size",
+            Self::Reserve { .. } => "reserve",
+            Self::WideGuard => "guard",
+            Self::Costs | Self::Repeated | Self::NotACap => "kind",
+        }
+    }
+}
+
+impl<'a> Limit<'a> {
+    /// A limit with no reserve and the default guard.
+    pub const fn new(name: &'a str, kind: Kind, size: u32) -> Self {
+        Self { name, kind, size, reserve: 0, guard: None }
+    }
+
+    /// A [`Kind::SlidingWindow`].
+    pub const fn sliding_window(name: &'a str, size: u32, period: Duration) -> Self {
+        Self::new(name, Kind::SlidingWindow { period }, size)
+    }
+
+    /// A [`Kind::ClockWindow`].
+    pub const fn clock_window(name: &'a str, size: u32, period: Duration) -> Self {
+        Self::new(name, Kind::ClockWindow { period }, size)
+    }
+
+    /// A [`Kind::AnchoredWindow`].
+    pub const fn anchored_window(name: &'a str, size: u32, period: Duration) -> Self {
+        Self::new(name, Kind::AnchoredWindow { period }, size)
+    }
+
+    /// A [`Kind::TokenBucket`].
+    pub const fn token_bucket(name: &'a str, size: u32, refill: u32, period: Duration) -> Self {
+        Self::new(name, Kind::TokenBucket { refill, period }, size)
+    }
+
+    /// A [`Kind::Cap`].
+    pub const fn cap(name: &'a str, size: u32, expires: Option<Duration>) -> Self {
+        Self::new(name, Kind::Cap { expires }, size)
+    }
+
+    /// The same limit with this guard.
+    pub const fn with_guard(self, guard: Duration) -> Self {
+        Self { guard: Some(guard), ..self }
+    }
+
+    /// The same limit with this reserve.
+    pub const fn with_reserve(self, reserve: u32) -> Self {
+        Self { reserve, ..self }
+    }
+
+    /// Says what is wrong with the limit, if anything.
+    pub fn check(&self) -> Result<(), LimitError> {
+        Rule::new(self, 0).map(drop)
+    }
+
+    /// The guard in force: the one given, or the default. Caps have none.
+    pub const fn effective_guard(&self) -> Duration {
+        const fn min(a: u128, b: u128) -> u128 {
+            if a < b { a } else { b }
+        }
+        let (recovery, most) = match (self.kind, self.guard) {
+            (Kind::Cap { .. }, _) => return Duration::ZERO,
+            (_, Some(guard)) => return guard,
+            (Kind::SlidingWindow { period } | Kind::AnchoredWindow { period }, _) => {
+                (period.as_nanos(), u128::MAX)
+            }
+            (Kind::ClockWindow { period }, _) => (period.as_nanos(), period.as_nanos() / 4),
+            (Kind::TokenBucket { refill, period }, _) => {
+                let refill = if refill == 0 { 1 } else { refill as u128 };
+                (nanos(period) as u128 * self.size as u128 / refill, u128::MAX)
+            }
+        };
+        let guard = if recovery / 20 < 20_000_000 { 20_000_000 } else { recovery / 20 };
+        Duration::from_nanos(min(min(guard, 1_000_000_000), most) as u64)
+    }
+
+    /// How many words of ring the limit wants. They keep it exact up to a size of 4,000.
+    pub const fn marks(&self) -> usize {
+        match self.kind {
+            Kind::ClockWindow { .. } | Kind::TokenBucket { .. } | Kind::Cap { expires: None } => 0,
+            // Twice the size, because a refunded request keeps its mark for a while.
+            _ if self.size as usize >= MAX_MARKS / 4 => MAX_MARKS,
+            _ => (2 * self.size as usize + SPARE_MARKS).next_power_of_two(),
+        }
+    }
+}
+
+/// A size that follows another limit's: `size × times ÷ per`, rounded down, and `at_least`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the formula explains its fields")]
+pub struct Share {
+    pub times: u32,
+    pub per: NonZeroU32,
+    pub at_least: NonZeroU32,
+}
+
+impl Share {
+    /// This share of `size`, or `None` if it is too large for a limit.
+    pub fn of(self, size: u32) -> Option<u32> {
+        let share = u64::from(size) * u64::from(self.times) / u64::from(self.per.get());
+        u32::try_from(share).ok().map(|share| share.max(self.at_least.get()))
+    }
+}

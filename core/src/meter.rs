@@ -1,0 +1,216 @@
+//! One limit at work: its rule joined to its state.
+
+use core::time::Duration;
+
+use crate::kinds::{Ask, Counter, Refund, Rule, with_counter};
+use crate::time::Moment;
+use crate::{Cost, END_OF_TIME, Kind, Limit, LimitError, Memory, State, Time, Word, nanos};
+
+/// The part of a meter that never changes.
+#[derive(Clone, Copy)]
+pub(crate) struct Spec<'a> {
+    pub rule: Rule,
+    sizing: Sizing,
+    pub is_cap: bool,
+    pub name: &'a str,
+}
+
+impl<'a> Spec<'a> {
+    pub const fn new(limit: &Limit<'a>, marks: usize) -> Result<Self, LimitError> {
+        match Rule::new(limit, marks) {
+            Ok(rule) => Ok(Self {
+                rule,
+                sizing: Sizing { size: limit.size, reserve: limit.reserve },
+                is_cap: matches!(limit.kind, Kind::Cap { .. }),
+                name: limit.name,
+            }),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The most that may be in use under the policy's own size and reserve.
+    pub const fn room(&self, urgent: bool) -> u32 {
+        self.sizing.room(urgent)
+    }
+}
+
+/// In the line: `reserve + 1:32 | size:32`, where a zero field stands for the policy's value.
+#[derive(Clone, Copy)]
+struct Sizing {
+    size: u32,
+    reserve: u32,
+}
+
+impl Sizing {
+    #[inline(always)]
+    fn changed_by(self, bits: u64) -> Self {
+        Self {
+            size: if bits as u32 == 0 { self.size } else { bits as u32 },
+            reserve: ((bits >> 32) as u32).checked_sub(1).unwrap_or(self.reserve),
+        }
+    }
+
+    #[inline(always)]
+    const fn room(self, urgent: bool) -> u32 {
+        if urgent { self.size } else { self.size.saturating_sub(self.reserve) }
+    }
+}
+
+/// A limit at one instant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    /// The size in force.
+    pub size: u32,
+    /// The part of it that only urgent routes may spend.
+    pub reserve: u32,
+    /// The units in use. Debt can take it above `size`.
+    pub used: u64,
+    /// The most that one urgent request could take, were the limit not paused.
+    pub remaining: u32,
+    /// How long until nothing is in use; `None` if that takes a release.
+    pub reset: Option<Duration>,
+    /// What is left of a pause.
+    pub paused: Duration,
+}
+
+/// One limit, or one key of a keyed limit, with its state.
+#[derive(Clone, Copy)]
+pub struct Meter<'a, M: Memory> {
+    pub(crate) state: State<'a, M>,
+    pub(crate) spec: Spec<'a>,
+}
+
+impl<'a, M: Memory> Meter<'a, M> {
+    /// Counts `limit` in `state`, which is all zero or was last used for a limit of the same kind
+    /// and rate.
+    pub fn new(limit: &Limit<'a>, state: State<'a, M>) -> Result<Self, LimitError> {
+        Ok(Self { spec: Spec::new(limit, state.ring.len())?, state })
+    }
+
+    /// The same limit, counted in another key's state.
+    pub fn with_state(self, state: State<'a, M>) -> Self {
+        Self { state, ..self }
+    }
+
+    /// What a route pays here: `each` for every item of a request, and `flat` once.
+    pub fn cost(self, each: u32, flat: u32) -> Cost<'a, M> {
+        Cost::new(self, each, flat)
+    }
+
+    /// The limit's name.
+    pub fn name(&self) -> &'a str {
+        self.spec.name
+    }
+
+    /// How much is in use. Looking changes nothing.
+    pub fn usage(&self, time: impl Time) -> Usage {
+        let at = Moment::read(time);
+        let Sizing { size, reserve } = self.sizing();
+        let all = Ask { cost: size.into(), room: size.into() };
+        let used = with_counter!(&self.spec.rule, counter => counter.used(self.state, at));
+        Usage {
+            size,
+            reserve,
+            used,
+            remaining: u64::from(size).saturating_sub(used) as u32,
+            reset: at.until(self.fits_at(all, at)),
+            paused: at.until(self.state.line.paused_until.get()).unwrap_or_default(),
+        }
+    }
+
+    /// Changes the size and keeps the usage.
+    pub fn set_size(&self, size: u32) -> Result<(), LimitError> {
+        self.check_size(size)?;
+        self.state.line.sizing.change(|bits| Some(bits >> 32 << 32 | u64::from(size)));
+        Ok(())
+    }
+
+    /// Says whether [`set_size`](Self::set_size) would accept `size`.
+    pub fn check_size(&self, size: u32) -> Result<(), LimitError> {
+        self.spec.rule.check_size(size, self.sizing().reserve)
+    }
+
+    /// Keeps `reserve` units for urgent routes.
+    pub fn set_reserve(&self, reserve: u32) -> Result<(), LimitError> {
+        self.spec.rule.check_size(self.sizing().size, reserve)?;
+        let field = (u64::from(reserve) + 1) << 32;
+        self.state.line.sizing.change(|bits| Some(field | u64::from(bits as u32)));
+        Ok(())
+    }
+
+    /// Admits nothing for this long, urgent or not. A pause never shortens an earlier one.
+    pub fn pause(&self, duration: Duration, time: impl Time) {
+        let until = (Moment::read(time).now + nanos(duration)).min(END_OF_TIME);
+        self.state.line.paused_until.change(|current| (current < until).then_some(until));
+    }
+
+    /// Lifts any pause.
+    pub fn resume(&self) {
+        self.state.line.paused_until.set(0);
+    }
+
+    /// Takes the size, reserve and pause of `other`, a key of the same limit.
+    pub fn follow(&self, other: &Self) {
+        self.state.line.sizing.set(other.state.line.sizing.get());
+        self.state.line.paused_until.set(other.state.line.paused_until.get());
+    }
+
+    /// Charges `units` without asking. The limit may run into debt.
+    pub fn charge(&self, units: u32, time: impl Time) {
+        let (ask, at) =
+            (Ask { cost: units.into(), room: self.sizing().size.into() }, Moment::read(time));
+        if units > 0 {
+            with_counter!(&self.spec.rule, counter => counter.charge(self.state, ask, at));
+        }
+    }
+
+    /// Frees up to `slots` of a cap without their permit.
+    pub fn release(&self, slots: u32, time: impl Time) -> Result<(), LimitError> {
+        if !self.spec.is_cap {
+            return Err(LimitError::NotACap);
+        }
+        let at = Moment::read(time);
+        with_counter!(&self.spec.rule, counter => counter.release(self.state, slots.into(), at));
+        Ok(())
+    }
+
+    /// Forgets all usage, as when a connection ends. Earlier permits can no longer free anything.
+    pub fn clear(&self, time: impl Time) {
+        let at = Moment::read(time);
+        self.state.line.cleared_before.set(at.now + 1);
+        with_counter!(&self.spec.rule, counter => counter.clear(self.state, at));
+    }
+
+    #[inline(always)]
+    fn sizing(&self) -> Sizing {
+        self.spec.sizing.changed_by(self.state.line.sizing.get())
+    }
+
+    /// The most that may be in use now, given that the policy says `usual`.
+    #[inline(always)]
+    pub(crate) fn room(&self, usual: u32, urgent: bool) -> u64 {
+        match self.state.line.sizing.get() {
+            0 => usual.into(),
+            bits => self.spec.sizing.changed_by(bits).room(urgent).into(),
+        }
+    }
+
+    /// Compared as signed, any time past the end of time is paused too.
+    #[inline(always)]
+    pub(crate) fn is_paused(&self, now: u64) -> bool {
+        (now as i64) < self.state.line.paused_until.get() as i64
+    }
+
+    pub(crate) fn fits_at(&self, ask: Ask, at: Moment) -> u64 {
+        with_counter!(&self.spec.rule, counter => counter.fits_at(self.state, ask, at))
+    }
+
+    pub(crate) fn refund(&self, refund: Refund, at: Moment) {
+        // A plain cap tells its generations apart exactly, even within one instant.
+        let cleared = refund.admitted_at < self.state.line.cleared_before.get()
+            && !matches!(self.spec.rule, Rule::Cap(_));
+        if refund.units > 0 && !cleared {
+            with_counter!(&self.spec.rule, counter => counter.refund(self.state, refund, at));
+        }
+    }
+}

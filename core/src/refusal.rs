@@ -1,0 +1,44 @@
+//! Why a request was not admitted.
+
+use core::fmt;
+use core::time::Duration;
+
+/// Why a request was not admitted. It was charged nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal<'a> {
+    /// It does not fit yet.
+    Later {
+        /// The limit that holds it back longest.
+        limit: &'a str,
+        /// The exact wait, while nothing else happens; `None` if only a release can help.
+        wait: Option<Duration>,
+    },
+    /// It costs more than a limit holds, so no wait would help.
+    NeverFits {
+        /// That limit.
+        limit: &'a str,
+        /// What the request costs there.
+        cost: u64,
+        /// The limit's size, less its reserve unless the route is urgent.
+        room: u64,
+    },
+}
+
+impl fmt::Display for Refusal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Later { limit, wait: Some(wait) } => {
+                write!(f, "limit `{limit}` has no room for another {wait:?}")
+            }
+            Self::Later { limit, wait: None } => {
+                write!(f, "limit `{limit}` is full until a slot is released")
+            }
+            Self::NeverFits { limit, cost, room } => write!(
+                f,
+                "the request costs {cost} on limit `{limit}`, which never has more than {room} for it"
+            ),
+        }
+    }
+}
+
+impl core::error::Error for Refusal<'_> {}

@@ -1,0 +1,72 @@
+//! What a limit remembers: fixed in size, free of pointers, and unused when all zero.
+
+use crate::{Atomic, Local, Memory};
+
+/// The cache line of one limit, or of one key of a keyed limit.
+#[repr(C, align(64))]
+pub struct Line<M: Memory> {
+    /// The usage, laid out by each kind.
+    pub(crate) wide: M::Wide,
+    /// What the venue has reported about a window.
+    pub(crate) report: M::Wide,
+    /// A token bucket's usage when 64 bits hold it; for windows, a fact that saves work.
+    pub(crate) narrow: M::Narrow,
+    /// Nothing is admitted before this time. At most `END_OF_TIME`.
+    pub(crate) paused_until: M::Narrow,
+    /// Changes to the policy's size and reserve: see `meter::Sizing`.
+    pub(crate) sizing: M::Narrow,
+    /// Permits from before this time belong to a connection that has ended.
+    pub(crate) cleared_before: M::Narrow,
+}
+
+macro_rules! unused_line {
+    ($word:path, $wide:path) => {
+        Self {
+            wide: $wide(0),
+            report: $wide(0),
+            narrow: $word(0),
+            paused_until: $word(0),
+            sizing: $word(0),
+            cleared_before: $word(0),
+        }
+    };
+}
+
+impl Line<Atomic> {
+    /// A line with no usage.
+    pub const fn unused() -> Self {
+        unused_line!(portable_atomic::AtomicU64::new, portable_atomic::AtomicU128::new)
+    }
+}
+
+impl Line<Local> {
+    /// A line with no usage.
+    pub const fn unused() -> Self {
+        unused_line!(core::cell::Cell::new, core::cell::Cell::new)
+    }
+}
+
+/// Storage for one limit.
+pub struct State<'a, M: Memory> {
+    pub(crate) line: &'a Line<M>,
+    pub(crate) ring: &'a [M::Wide],
+}
+
+impl<M: Memory> Copy for State<'_, M> {}
+
+impl<M: Memory> Clone for State<'_, M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'a, M: Memory> State<'a, M> {
+    /// Joins a line to its ring, which should have [`Limit::marks`](crate::Limit::marks) words. A
+    /// shorter ring is safe but frees budget late. Only a power of two of its words is used.
+    #[inline]
+    pub const fn new(line: &'a Line<M>, ring: &'a [M::Wide]) -> Self {
+        let used = if ring.is_empty() { 0 } else { 1 << ring.len().ilog2() };
+        let used = if used < crate::kinds::MAX_MARKS { used } else { crate::kinds::MAX_MARKS };
+        Self { line, ring: ring.split_at(used).0 }
+    }
+}

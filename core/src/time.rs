@@ -1,0 +1,70 @@
+//! Time is a `u64` of nanoseconds on any steady scale.
+
+use core::time::Duration;
+
+/// The last instant that limits understand, 292 years from zero. Nothing is admitted after it, so
+/// a negative timestamp that was cast to unsigned is refused.
+pub const END_OF_TIME: u64 = i64::MAX as u64;
+
+/// The time at which something happens that only a release can bring about.
+pub(crate) const NEVER: u64 = u64::MAX;
+
+/// Where a call gets the time: a clock, or a `u64` timestamp that the caller already has.
+pub trait Time: Copy {
+    /// Steady nanoseconds. Each call into tickgate reads this once.
+    fn now(self) -> u64;
+
+    /// What to add to [`now`](Self::now) to get the venue's nanoseconds since the Unix epoch. Only
+    /// clock windows ask.
+    fn utc_offset(self) -> i64;
+}
+
+/// Nanoseconds since the Unix epoch; any steady scale will do where there is no clock window.
+impl Time for u64 {
+    #[inline(always)]
+    fn now(self) -> u64 {
+        self
+    }
+
+    #[inline(always)]
+    fn utc_offset(self) -> i64 {
+        0
+    }
+}
+
+/// One reading of a [`Time`].
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub now: u64,
+    pub utc_offset: i64,
+}
+
+impl Moment {
+    #[inline(always)]
+    pub fn read(time: impl Time) -> Self {
+        Self { now: time.now().min(END_OF_TIME), utc_offset: time.utc_offset() }
+    }
+
+    /// How long until `time`, or `None` if it never comes.
+    pub fn until(self, time: u64) -> Option<Duration> {
+        (time != NEVER).then(|| Duration::from_nanos(time.saturating_sub(self.now)))
+    }
+}
+
+/// A duration in nanoseconds, at most [`END_OF_TIME`].
+pub const fn nanos(duration: Duration) -> u64 {
+    let nanos = duration.as_nanos();
+    if nanos < END_OF_TIME as u128 { nanos as u64 } else { END_OF_TIME }
+}
+
+impl Time for Moment {
+    #[inline(always)]
+    fn now(self) -> u64 {
+        self.now
+    }
+
+    #[inline(always)]
+    fn utc_offset(self) -> i64 {
+        self.utc_offset
+    }
+}

@@ -1,0 +1,143 @@
+//! The time that a limiter runs on.
+
+mod steady;
+mod system;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed; // Each value here stands alone and publishes nothing.
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::Duration;
+
+use tickgate_core::{END_OF_TIME, Time, nanos};
+
+use crate::Error;
+use system::SYSTEM;
+
+/// A clock that moves only when told to, for tests and backtests. Clones share one time.
+///
+/// Its nanoseconds count from the Unix epoch as far as clock windows are concerned.
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock(Arc<AtomicU64>);
+
+impl ManualClock {
+    /// A clock that shows `ns`, which must be below 2^63.
+    pub fn new(ns: u64) -> Result<Self, Error> {
+        let clock = Self::default();
+        clock.set(ns).map(|()| clock)
+    }
+
+    /// The time shown.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Shows `ns`, which must be below 2^63. Going back frees nothing.
+    pub fn set(&self, ns: u64) -> Result<(), Error> {
+        self.change(|_| ns)
+    }
+
+    /// Moves forward.
+    pub fn advance(&self, by: Duration) -> Result<(), Error> {
+        self.change(|now| now + nanos(by))
+    }
+
+    fn change(&self, to: impl Fn(u64) -> u64) -> Result<(), Error> {
+        let valid = |now| Some(to(now)).filter(|&ns| ns <= END_OF_TIME);
+        self.0.fetch_update(Relaxed, Relaxed, valid).map(drop).map_err(|_| Error::EndOfTime)
+    }
+}
+
+/// A limiter's time: the machine's, or a [`ManualClock`]'s.
+///
+/// The machine's time is nanoseconds since boot. It counts a suspend, ignores steps of the wall
+/// clock, and is the same in every process.
+#[derive(Clone, Debug)]
+pub struct Clock {
+    manual: Option<ManualClock>,
+    venue_offset: Arc<AtomicI64>,
+}
+
+impl Clock {
+    /// The machine's clock.
+    pub fn system() -> Self {
+        system::start();
+        Self { manual: None, venue_offset: Arc::default() }
+    }
+
+    /// A clock that follows `manual`.
+    pub fn manual(manual: ManualClock) -> Self {
+        Self { manual: Some(manual), venue_offset: Arc::default() }
+    }
+
+    /// The time, as the `_at` methods take it.
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        match &self.manual {
+            None => SYSTEM.now(),
+            Some(manual) => manual.now(),
+        }
+    }
+
+    /// Converts nanoseconds since the Unix epoch, by this machine's wall clock, to this clock.
+    pub fn from_utc(&self, utc_ns: u64) -> u64 {
+        utc_ns.saturating_add_signed(-self.fresh_utc_offset())
+    }
+
+    /// Converts a time of this clock to nanoseconds since the Unix epoch.
+    pub fn to_utc(&self, ns: u64) -> u64 {
+        ns.saturating_add_signed(self.fresh_utc_offset())
+    }
+
+    /// Says how far the venue's clock is ahead of this machine's. Clock windows follow the venue.
+    pub fn set_venue_offset(&self, ns: i64) {
+        self.venue_offset.store(ns, Relaxed);
+    }
+
+    /// A timestamp of the caller's. On the machine's clock, one that is more than a millisecond
+    /// off is replaced by the true time, so that a wrong time base cannot corrupt any state.
+    #[inline(always)]
+    pub fn at(&self, ns: u64) -> impl Time {
+        Stamp { ns: if self.manual.is_some() { ns } else { SYSTEM.vouch_for(ns) }, clock: self }
+    }
+
+    #[inline(always)]
+    fn machine_utc_offset(&self) -> i64 {
+        if self.manual.is_some() { 0 } else { SYSTEM.utc_offset() }
+    }
+
+    fn fresh_utc_offset(&self) -> i64 {
+        self.now(); // Reading the clock is what notices a step.
+        self.machine_utc_offset()
+    }
+}
+
+impl Time for &Clock {
+    #[inline(always)]
+    fn now(self) -> u64 {
+        Clock::now(self)
+    }
+
+    #[inline(always)]
+    fn utc_offset(self) -> i64 {
+        self.machine_utc_offset().saturating_add(self.venue_offset.load(Relaxed))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Stamp<'c> {
+    ns: u64,
+    clock: &'c Clock,
+}
+
+impl Time for Stamp<'_> {
+    #[inline(always)]
+    fn now(self) -> u64 {
+        self.ns
+    }
+
+    #[inline(always)]
+    fn utc_offset(self) -> i64 {
+        self.clock.utc_offset()
+    }
+}

@@ -1,0 +1,51 @@
+//! What can go wrong outside admission.
+
+use std::io;
+
+use crate::{LimitError, PolicyError, Refusal};
+
+/// A fault in setting up or steering a limiter. Admission itself fails only with a [`Refusal`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant has its message")]
+pub enum Error {
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error("the policy has no route {0:?}")]
+    UnknownRoute(String),
+    #[error("{route:?} is on more than one host; ask for one of: {}", .choices.join(", "))]
+    AmbiguousRoute { route: String, choices: Vec<String> },
+    #[error("{url:?} is not a URL or a path: {cause}")]
+    BadUrl { url: String, cause: String },
+    #[error("the policy has no limit {name:?}; it has: {}", .known.join(", "))]
+    UnknownLimit { name: String, known: Vec<String> },
+    #[error("the permit's route does not charge limit {0:?}")]
+    NotCharged(String),
+    #[error("limit `{0}` is counted per key or connection; pass a key")]
+    MissingKey(String),
+    #[error("{0} connections are in use; call `close` with the key of each one that has ended")]
+    TooManyConnections(usize),
+    #[error("limit `{limit}`: {cause}")]
+    Limit { limit: String, cause: LimitError },
+    #[error("limit `{0}` would be larger than 4294967295")]
+    TooLarge(String),
+    #[error("the time must be below 2^63 ns")]
+    EndOfTime,
+    #[error("no memory for the limiter's state: {0}")]
+    Memory(io::Error),
+    /// A [`Refusal`] passed on with `?`.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Error {
+    pub(crate) fn of_limit(limit: &str) -> impl FnOnce(LimitError) -> Self {
+        move |cause| Self::Limit { limit: limit.into(), cause }
+    }
+}
+
+impl From<Refusal<'_>> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.to_string())
+    }
+}

@@ -1,0 +1,40 @@
+//! Keeps a trading program inside an exchange's API limits, in nanoseconds per request.
+//!
+//! Load a [`Policy`], open a [`Limiter`] on it, look each [`Route`] up once, and ask it before
+//! every request.
+//!
+//! ```
+//! use tickgate::{Limiter, Policy, Refusal};
+//!
+//! let limiter = Limiter::new(&Policy::venue("kucoin")?.with_tier("vip5")?)?;
+//! let place = limiter.route("POST /api/ua/v2/unified/order/place", None)?;
+//!
+//! match place.try_acquire(1) {
+//!     Ok(_permit) => println!("send the order"),
+//!     Err(Refusal::Later { limit, wait }) => println!("{limit} is full for {wait:?}"),
+//!     Err(never) => panic!("{never}"),
+//! }
+//! assert_eq!(limiter.remaining("unified", None)?, 899);
+//! # Ok::<(), tickgate::Error>(())
+//! ```
+
+mod clock;
+mod connections;
+mod error;
+mod limiter;
+mod permit;
+mod policy;
+mod route;
+mod table;
+
+pub use clock::{Clock, ManualClock};
+pub use error::Error;
+pub use limiter::{Limiter, Options, Snapshot, rate};
+pub use permit::{Permit, ScopedPermit};
+pub use policy::{Policy, PolicyError, Scope};
+pub use route::Route;
+pub use table::Form;
+pub use tickgate_core::{
+    self as core, Atomic, Budget, Kind, Limit, LimitError, Local, LocalBudget, Refusal, Time, Usage,
+};
+pub use toml;

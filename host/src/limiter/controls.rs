@@ -1,0 +1,150 @@
+//! Looking at a running limiter, and steering it.
+
+use std::time::Duration;
+
+use tickgate_core::{Limit, LimitError, Meter, Usage};
+
+use super::Limiter;
+use crate::{Error, Form, Scope};
+
+/// One limit at one instant.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Snapshot<'l> {
+    /// The limit as the policy has it.
+    pub limit: Limit<'l>,
+    /// Who shares it.
+    pub scope: Scope,
+    /// Its usage; for a keyed limit, that of the fullest key.
+    pub usage: Usage,
+    /// How many keys or connections it is tracking.
+    pub keys: usize,
+}
+
+impl<M: Form> Limiter<M> {
+    /// The most that one urgent request could take from `limit` now, pauses aside.
+    pub fn remaining(&self, limit: &str, key: Option<&str>) -> Result<u32, Error> {
+        Ok(self.usage(limit, key)?.remaining)
+    }
+
+    /// How much of `limit` is in use. Looking changes nothing.
+    pub fn usage(&self, limit: &str, key: Option<&str>) -> Result<Usage, Error> {
+        let limit = self.policy().position(limit)?;
+        let table = &self.0.tables[limit];
+        if !self.policy().def(limit).needs_key() {
+            return Ok(table.meter().usage(self.clock()));
+        }
+        let key = self.required(limit, key)?;
+        if !self.per_connection(limit) {
+            return Ok(table.find(key).usage(self.clock()));
+        }
+        let connection = self.connections().get(key).cloned();
+        Ok(self.meter(limit, None, connection.as_deref()).usage(self.clock()))
+    }
+
+    /// Every limit's usage, in the policy's order.
+    pub fn snapshot(&self) -> Vec<Snapshot<'_>> {
+        let (connections, now) = (self.connections(), self.clock().at(self.clock().now()));
+        let rows = self.0.tables.iter().enumerate().map(|(limit, table)| {
+            let keys = table.claimed().chain(connections.all().filter_map(|c| c.meter(limit)));
+            let usages: Vec<_> = keys.map(|meter| meter.usage(now)).collect();
+            let fullest = usages.iter().copied().max_by_key(|usage| (usage.used, usage.paused));
+            Snapshot {
+                limit: table.limit(),
+                scope: self.policy().def(limit).scope,
+                usage: fullest.unwrap_or_else(|| table.meter().usage(now)),
+                keys: usages.len(),
+            }
+        });
+        rows.collect()
+    }
+
+    /// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept.
+    pub fn set_size(&self, limit: &str, size: u32) -> Result<(), Error> {
+        let resized = self.with_followers(self.policy().position(limit)?, size)?;
+        for &(limit, size) in &resized {
+            let meter = self.0.tables[limit].meter();
+            meter.check_size(size).map_err(Error::of_limit(meter.name()))?;
+        }
+        resized.into_iter().try_for_each(|(limit, size)| self.each_key(limit, |m| m.set_size(size)))
+    }
+
+    /// Keeps `reserve` units of `limit` for urgent routes.
+    pub fn set_reserve(&self, limit: &str, reserve: u32) -> Result<(), Error> {
+        self.each_key(self.policy().position(limit)?, |meter| meter.set_reserve(reserve))
+    }
+
+    /// Admits nothing on `limit`, or on any, for this long. A pause never shortens an earlier one.
+    pub fn pause(&self, duration: Duration, limit: Option<&str>) -> Result<(), Error> {
+        let now = self.clock().at(self.clock().now());
+        self.each_limit(limit, |meter| meter.pause(duration, now))
+    }
+
+    /// Lifts the pauses of `limit`, or of all.
+    pub fn resume(&self, limit: Option<&str>) -> Result<(), Error> {
+        self.each_limit(limit, |meter| meter.resume())
+    }
+
+    /// Charges `units` to `limit` without asking. It may run into debt.
+    pub fn charge(&self, limit: &str, units: u32, key: Option<&str>) -> Result<(), Error> {
+        self.on_key(limit, key, |meter| {
+            meter.charge(units, self.clock());
+            Ok(())
+        })
+    }
+
+    /// Frees up to `slots` of the cap `limit` without their permit.
+    pub fn release(&self, limit: &str, slots: u32, key: Option<&str>) -> Result<(), Error> {
+        self.on_key(limit, key, |meter| meter.release(slots, self.clock()))
+    }
+
+    /// The connection called `key` has ended: its limits start afresh, and its routes stay valid
+    /// for a new connection under the same key. Release the permit that opened it as well.
+    pub fn close(&self, key: &str) {
+        let connections = self.connections();
+        for meter in connections.get(key).into_iter().flat_map(|connection| connection.meters()) {
+            meter.clear(self.clock());
+        }
+    }
+
+    fn with_followers(&self, limit: usize, size: u32) -> Result<Vec<(usize, u32)>, Error> {
+        let followers = self.0.tables.iter().enumerate().filter_map(|(follower, table)| {
+            let (_, share) = self.policy().def(follower).follows.filter(|&(of, _)| of == limit)?;
+            let too_large = || Error::TooLarge(table.limit().name.into());
+            Some(share.of(size).map(|size| (follower, size)).ok_or_else(too_large))
+        });
+        [Ok((limit, size))].into_iter().chain(followers).collect()
+    }
+
+    fn on_key(
+        &self,
+        name: &str,
+        key: Option<&str>,
+        act: impl FnOnce(Meter<M>) -> Result<(), LimitError>,
+    ) -> Result<(), Error> {
+        let limit = self.policy().position(name)?;
+        let connection = self.connection_for([limit].into_iter(), key)?;
+        act(self.meter(limit, key, connection.as_deref())).map_err(Error::of_limit(name))
+    }
+
+    fn each_limit(&self, only: Option<&str>, act: impl Fn(Meter<M>)) -> Result<(), Error> {
+        let only = only.map(|name| self.policy().position(name)).transpose()?;
+        only.map_or(0..self.0.tables.len(), |limit| limit..limit + 1).try_for_each(|limit| {
+            self.each_key(limit, |meter| {
+                act(meter);
+                Ok(())
+            })
+        })
+    }
+
+    /// Settings are copied to every key, so that admission reads one cache line.
+    fn each_key(
+        &self,
+        limit: usize,
+        act: impl FnMut(Meter<M>) -> Result<(), LimitError>,
+    ) -> Result<(), Error> {
+        let (table, connections) = (&self.0.tables[limit], self.connections());
+        let mut meters = table.meters().chain(connections.all().filter_map(|c| c.meter(limit)));
+        meters.try_for_each(act).map_err(Error::of_limit(table.limit().name))
+    }
+}

@@ -1,0 +1,92 @@
+//! The receipt for one admission.
+
+use std::ops::{Deref, DerefMut};
+
+use tickgate_core::Atomic;
+
+use crate::{Clock, Error, Form, Route};
+
+/// The receipt for one admission. Dropping it changes nothing: the request stays charged.
+///
+/// Nothing goes back twice, and a refund goes to the window that was charged, or nowhere.
+pub struct Permit<'r, M: Form = Atomic> {
+    core: tickgate_core::Permit<'r, M>,
+    route: &'r Route<M>,
+}
+
+impl<'r, M: Form> Permit<'r, M> {
+    #[inline(always)]
+    pub(crate) fn new(core: tickgate_core::Permit<'r, M>, route: &'r Route<M>) -> Self {
+        Self { core, route }
+    }
+
+    /// The route that admitted the request.
+    pub fn route(&self) -> &'r Route<M> {
+        self.route
+    }
+
+    /// When the request was admitted, on the limiter's clock.
+    pub fn admitted_at(&self) -> u64 {
+        self.core.admitted_at()
+    }
+
+    /// The request was never sent: its whole cost goes back.
+    pub fn cancel(&mut self) {
+        self.core.cancel(self.clock());
+    }
+
+    /// `n` of the request's items were left out: their cost goes back, and any flat cost stays.
+    pub fn refund(&mut self, n: u32) {
+        self.core.refund(n, self.clock());
+    }
+
+    /// The request cost less on one limit: `units` go back there.
+    pub fn refund_to(&mut self, limit: &str, units: u32) -> Result<(), Error> {
+        let charged = self.core.refund_to(limit, units, self.clock());
+        charged.then_some(()).ok_or_else(|| Error::NotCharged(limit.into()))
+    }
+
+    /// Gives back `slots` on each cap, or all that the permit holds.
+    pub fn release(&mut self, slots: Option<u32>) {
+        self.core.release(slots, self.clock());
+    }
+
+    /// Releases the permit's cap slots when the result is dropped.
+    pub fn scoped(self) -> ScopedPermit<'r, M> {
+        ScopedPermit(self)
+    }
+
+    fn clock(&self) -> &'r Clock {
+        self.route.limiter().clock()
+    }
+}
+
+impl<M: Form> std::fmt::Debug for Permit<'_, M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("Permit").field(&self.route.name()).finish()
+    }
+}
+
+/// A [`Permit`] that releases its cap slots when it is dropped.
+#[must_use = "dropping it releases the slots at once"]
+pub struct ScopedPermit<'r, M: Form = Atomic>(Permit<'r, M>);
+
+impl<'r, M: Form> Deref for ScopedPermit<'r, M> {
+    type Target = Permit<'r, M>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<M: Form> DerefMut for ScopedPermit<'_, M> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl<M: Form> Drop for ScopedPermit<'_, M> {
+    fn drop(&mut self) {
+        self.0.release(None);
+    }
+}

@@ -1,0 +1,58 @@
+//! Checks that every part of a policy file has to pass.
+
+use super::PolicyError;
+use super::file::Table;
+
+const MAX_NAME_BYTES: usize = 256;
+
+pub(super) type Checked<T> = Result<T, PolicyError>;
+
+pub(super) fn name(name: &str) -> Checked<()> {
+    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        let cause = format!("a name has 1 to {MAX_NAME_BYTES} bytes and no control characters");
+        return Err(PolicyError::new(&[], cause));
+    }
+    Ok(())
+}
+
+pub(super) fn count(what: &str, count: usize, least: usize, most: usize) -> Checked<()> {
+    if (least..=most).contains(&count) {
+        return Ok(());
+    }
+    let cause = format!("a policy has from {least} to {most} {what}, and this one has {count}");
+    Err(PolicyError::new(&[what], cause))
+}
+
+/// The position of the limit called `name`.
+pub(super) fn limit<T>(limits: &Table<T>, name: &str) -> Checked<usize> {
+    limits.get_index_of(name).ok_or_else(|| {
+        PolicyError::new(&[], format!("no limit is called {name:?}; there are: {}", names(limits)))
+    })
+}
+
+pub(super) fn names<T>(table: &Table<T>) -> String {
+    table.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+}
+
+/// Checks each entry's name and converts it. Errors gain the entry's name.
+pub(super) fn each<T, U>(
+    table: &Table<T>,
+    mut convert: impl FnMut(&str, &T) -> Checked<U>,
+) -> Checked<Table<U>> {
+    let entries = table.iter().map(|(key, entry)| {
+        let converted = name(key).and_then(|()| convert(key, entry));
+        converted.map(|converted| (key.clone(), converted)).map_err(|error| error.under(&[key]))
+    });
+    entries.collect()
+}
+
+/// Names the keys under which a check was made.
+pub(super) trait Under {
+    fn under(self, keys: &[&str]) -> Self;
+}
+
+impl<T> Under for Checked<T> {
+    fn under(self, keys: &[&str]) -> Self {
+        self.map_err(|error| error.under(keys))
+    }
+}

@@ -1,0 +1,93 @@
+//! Faults in a policy, and where in its file they lie.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use toml::de::{DeTable, DeValue};
+
+/// A policy that cannot be used: the cause, and the line if it came from text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PolicyError(Box<Fault>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Fault {
+    file: Option<PathBuf>,
+    /// The line's number and its text.
+    line: Option<(usize, String)>,
+    /// The keys that lead to the value at fault.
+    keys: Vec<String>,
+    cause: String,
+}
+
+impl PolicyError {
+    pub(super) fn new(keys: &[&str], cause: impl Display) -> Self {
+        let keys = keys.iter().map(|&key| key.into()).collect();
+        Self(Box::new(Fault { keys, cause: cause.to_string(), ..Fault::default() }))
+    }
+
+    /// The line at fault, counted from 1.
+    pub fn line(&self) -> Option<usize> {
+        self.0.line.as_ref().map(|(number, _)| *number)
+    }
+
+    /// Puts `keys` in front of those that the error names.
+    pub(super) fn under(mut self, keys: &[&str]) -> Self {
+        self.0.keys.splice(..0, keys.iter().map(|&key| key.into()));
+        self
+    }
+
+    pub(super) fn in_file(mut self, file: PathBuf) -> Self {
+        self.0.file = Some(file);
+        self
+    }
+
+    pub(super) fn from_toml(error: &toml::de::Error, text: &str) -> Self {
+        Self::new(&[], error.message()).at(error.span().map(|span| span.start), text)
+    }
+
+    /// Finds the line of the innermost key that `text` has.
+    pub(super) fn located_in(self, text: &str) -> Self {
+        let root = DeTable::parse(text).map(|root| DeValue::Table(root.into_inner()));
+        let offset = root.ok().and_then(|root| {
+            let (mut value, mut offset) = (&root, None);
+            for key in &self.0.keys {
+                let by_index = || value.get(key.parse::<usize>().ok()?);
+                let Some(inner) = value.get(key.as_str()).or_else(by_index) else { break };
+                (value, offset) = (inner.get_ref(), Some(inner.span().start));
+            }
+            offset
+        });
+        self.at(offset, text)
+    }
+
+    fn at(mut self, offset: Option<usize>, text: &str) -> Self {
+        self.0.line = offset.map(|offset| {
+            let index = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+            let line = text.split('\n').nth(index).unwrap_or_default().trim();
+            (index + 1, line.chars().filter(|c| !c.is_control()).take(120).collect())
+        });
+        self
+    }
+}
+
+impl Display for PolicyError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Fault { file, line, keys, cause } = &*self.0;
+        if let Some(file) = file {
+            write!(f, "{}: ", file.display())?;
+        }
+        if let Some((number, _)) = line {
+            write!(f, "line {number}: ")?;
+        }
+        if !keys.is_empty() {
+            write!(f, "{}: ", keys.join("."))?;
+        }
+        f.write_str(cause.trim_end())?;
+        match line {
+            Some((_, text)) if !text.is_empty() => write!(f, "\n    {text}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for PolicyError {}

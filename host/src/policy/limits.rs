@@ -1,0 +1,111 @@
+//! A policy's limits.
+
+use std::num::NonZeroU32;
+
+use tickgate_core::{Kind, Limit, Share};
+
+use super::check::{self, Checked, Under};
+use super::file::{Count, KindName, LimitEntry, ShareEntry, Table};
+use super::{PolicyError, Scope};
+
+const MAX_LIMITS: usize = 1024;
+const DEFAULT_KEYS: u32 = 4096;
+const MAX_KEYS: u32 = 1 << 16;
+
+pub(crate) struct LimitDef {
+    /// Nameless, and with the size that holds where no tier gives one: zero if there is none.
+    pub limit: Limit<'static>,
+    /// The limit whose size this one follows.
+    pub follows: Option<(usize, Share)>,
+    pub scope: Scope,
+    /// The places in its key table. Zero if it has none, as connections do not.
+    pub keys: usize,
+}
+
+impl LimitDef {
+    pub fn needs_key(&self) -> bool {
+        self.keys > 0 || self.scope == Scope::Connection
+    }
+}
+
+pub(super) fn read(entries: &Table<LimitEntry>) -> Checked<Table<LimitDef>> {
+    check::count("limits", entries.len(), 1, MAX_LIMITS)?;
+    check::each(entries, |_, entry| {
+        let follows = entry.size_from.as_ref().map(|from| share(from, entries));
+        if entry.size.is_some() && follows.is_some() {
+            return Err(PolicyError::new(&["size"], "give `size` or `size_from`, not both"));
+        }
+        let limit = Limit {
+            reserve: entry.reserve.0,
+            guard: entry.guard.map(|guard| guard.0),
+            ..Limit::new("", kind(entry)?, positive("size", entry.size)?.map_or(0, u32::from))
+        };
+        let follows = follows.transpose().under(&["size_from"])?;
+        Ok(LimitDef { limit, follows, scope: entry.scope, keys: keys(entry)? })
+    })
+    .under(&["limits"])
+}
+
+fn kind(entry: &LimitEntry) -> Checked<Kind> {
+    let (is_cap, is_bucket) = (entry.kind == KindName::Cap, entry.kind == KindName::TokenBucket);
+    let misplaced = [
+        ("refill", entry.refill.is_some() && !is_bucket, "only a token bucket refills"),
+        ("expires", entry.expires.is_some() && !is_cap, "only a cap expires; use `period`"),
+        ("period", entry.period.is_some() && is_cap, "a cap has no period; use `expires`"),
+        ("guard", entry.guard.is_some() && is_cap, "a cap has no guard"),
+    ];
+    if let Some((key, _, cause)) = misplaced.into_iter().find(|&(_, wrong, _)| wrong) {
+        return Err(PolicyError::new(&[key], cause));
+    }
+    let missing = |key| PolicyError::new(&[], format!("this kind of limit needs `{key}`"));
+    let period = || entry.period.map(|period| period.0).ok_or_else(|| missing("period"));
+    Ok(match entry.kind {
+        KindName::SlidingWindow => Kind::SlidingWindow { period: period()? },
+        KindName::ClockWindow => Kind::ClockWindow { period: period()? },
+        KindName::AnchoredWindow => Kind::AnchoredWindow { period: period()? },
+        KindName::TokenBucket => {
+            let refill = entry.refill.ok_or_else(|| missing("refill"))?.0;
+            Kind::TokenBucket { refill, period: period()? }
+        }
+        KindName::Cap => Kind::Cap { expires: entry.expires.map(|expires| expires.0) },
+    })
+}
+
+fn keys(entry: &LimitEntry) -> Checked<usize> {
+    let per_connection = entry.scope == Scope::Connection;
+    let has_table = entry.keyed == Some(true) && !per_connection;
+    match positive("keys", entry.keys)?.map(u32::from) {
+        _ if per_connection && entry.keyed == Some(false) => {
+            Err(PolicyError::new(&["keyed"], "a limit per connection is always keyed"))
+        }
+        Some(_) if !has_table => Err(PolicyError::new(
+            &["keys"],
+            "`keys` needs `keyed = true` on an ip or account limit",
+        )),
+        Some(keys) if keys > MAX_KEYS => {
+            Err(PolicyError::new(&["keys"], format!("a limit has at most {MAX_KEYS} keys")))
+        }
+        keys if has_table => Ok(keys.unwrap_or(DEFAULT_KEYS) as usize),
+        _ => Ok(0),
+    }
+}
+
+fn share(entry: &ShareEntry, limits: &Table<LimitEntry>) -> Checked<(usize, Share)> {
+    let source = check::limit(limits, &entry.limit).under(&["limit"])?;
+    if limits[source].size_from.is_some() {
+        let cause = format!("`{}` has no size of its own to follow", entry.limit);
+        return Err(PolicyError::new(&["limit"], cause));
+    }
+    let or_one = |key, count| Ok(positive(key, count)?.unwrap_or(NonZeroU32::MIN));
+    let share = Share {
+        times: or_one("times", entry.times)?.get(),
+        per: or_one("per", entry.per)?,
+        at_least: or_one("at_least", entry.at_least)?,
+    };
+    Ok((source, share))
+}
+
+pub(super) fn positive(key: &str, count: Option<Count>) -> Checked<Option<NonZeroU32>> {
+    let zero = || PolicyError::new(&[key], "must be above zero");
+    count.map(|count| NonZeroU32::new(count.0).ok_or_else(zero)).transpose()
+}

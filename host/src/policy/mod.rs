@@ -1,0 +1,179 @@
+//! Policies: a venue's limits, tiers and routes, read from a file.
+
+mod check;
+mod error;
+mod file;
+mod limits;
+mod routes;
+mod tiers;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use tickgate_core::Limit;
+
+use crate::Error;
+use check::Under;
+pub use error::PolicyError;
+pub use file::Scope;
+use file::{PolicyFile, Table};
+use tiers::{Sizes, Tiers};
+pub(crate) use {limits::LimitDef, routes::Routes};
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+const VENUES: [(&str, &str); 3] = [
+    ("bulk", include_str!("../../venues/bulk.toml")),
+    ("kotova", include_str!("../../venues/kotova.toml")),
+    ("kucoin", include_str!("../../venues/kucoin.toml")),
+];
+
+/// A venue's limits and routes, at one tier. It never changes, and is cheap to clone.
+#[derive(Clone)]
+pub struct Policy {
+    rules: Arc<Rules>,
+    tier: Option<String>,
+    sizes: Sizes,
+}
+
+/// What all tiers have in common.
+struct Rules {
+    name: Option<String>,
+    limits: Table<LimitDef>,
+    tiers: Tiers,
+    routes: Routes,
+}
+
+impl Policy {
+    /// The names of the presets.
+    pub fn venues() -> impl Iterator<Item = &'static str> {
+        VENUES.iter().map(|&(name, _)| name)
+    }
+
+    /// A preset's policy file.
+    pub fn venue_text(venue: &str) -> Result<&'static str, PolicyError> {
+        let found = VENUES.iter().find(|(name, _)| name.eq_ignore_ascii_case(venue));
+        found.map(|&(_, text)| text).ok_or_else(|| {
+            let known = Self::venues().collect::<Vec<_>>().join(", ");
+            PolicyError::new(&[], format!("no preset is called {venue:?}; there are: {known}"))
+        })
+    }
+
+    /// A preset, at its default tier.
+    pub fn venue(venue: &str) -> Result<Self, PolicyError> {
+        Self::from_toml(Self::venue_text(venue)?)
+    }
+
+    /// Reads a policy file of at most 1 MiB.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        let path = path.as_ref();
+        let read = || -> io::Result<_> {
+            let mut bytes = Vec::new();
+            File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        let parsed = read().map_err(|cause| PolicyError::new(&[], cause)).and_then(|bytes| {
+            check_length(bytes.len())?;
+            let text = str::from_utf8(&bytes).map_err(|cause| {
+                PolicyError::new(&[], format!("save the file as UTF-8 text ({cause})"))
+            })?;
+            Self::from_toml(text)
+        });
+        parsed.map_err(|error| error.in_file(path.into()))
+    }
+
+    /// Reads the text of a policy file.
+    pub fn from_toml(text: &str) -> Result<Self, PolicyError> {
+        check_length(text.len())?;
+        let file = toml::from_str(text).map_err(|error| PolicyError::from_toml(&error, text))?;
+        Self::from_file(file).map_err(|error| error.located_in(text))
+    }
+
+    /// Takes a policy built in code, with the keys of a policy file.
+    pub fn from_table(table: toml::Table) -> Result<Self, PolicyError> {
+        let one_line = |error: toml::de::Error| error.to_string().replace('\n', " ");
+        Self::from_file(table.try_into().map_err(|error| PolicyError::new(&[], one_line(error)))?)
+    }
+
+    fn from_file(file: PolicyFile) -> Result<Self, PolicyError> {
+        file.name.as_deref().map_or(Ok(()), check::name).under(&["name"])?;
+        let limits = limits::read(&file.limits)?;
+        let tiers = Tiers::read(&file, &limits)?;
+        let routes = Routes::read(&file, &limits)?;
+        let (tier, sizes) = match &file.default_tier {
+            Some(tier) => {
+                let (tier, sizes) = tiers.find(&limits, tier).under(&["default_tier"])?;
+                (Some(tier), sizes)
+            }
+            None => (None, tiers::sizes(&limits, None, [])?),
+        };
+        Ok(Self { rules: Arc::new(Rules { name: file.name, limits, tiers, routes }), tier, sizes })
+    }
+
+    /// The same policy at another tier.
+    pub fn with_tier(&self, tier: &str) -> Result<Self, PolicyError> {
+        let (tier, sizes) = self.rules.tiers.find(&self.rules.limits, tier)?;
+        Ok(Self { rules: self.rules.clone(), tier: Some(tier), sizes })
+    }
+
+    /// The policy's name, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        self.rules.name.as_deref()
+    }
+
+    /// The tier in force, if the policy has tiers.
+    pub fn tier(&self) -> Option<&str> {
+        self.tier.as_deref()
+    }
+
+    /// The names of its tiers.
+    pub fn tiers(&self) -> impl Iterator<Item = &str> {
+        self.rules.tiers.named.keys().map(String::as_str)
+    }
+
+    /// Its limits, sized for the tier.
+    pub fn limits(&self) -> impl Iterator<Item = Limit<'_>> {
+        let sized = self.rules.limits.iter().zip(&self.sizes);
+        sized.map(|((name, def), &size)| Limit { name, size, ..def.limit })
+    }
+
+    /// The names of its routes.
+    pub fn route_names(&self) -> impl Iterator<Item = &str> {
+        self.rules.routes.defs.keys().map(String::as_str)
+    }
+
+    pub(crate) fn routes(&self) -> &Routes {
+        &self.rules.routes
+    }
+
+    pub(crate) fn def(&self, limit: usize) -> &LimitDef {
+        &self.rules.limits[limit]
+    }
+
+    pub(crate) fn position(&self, limit: &str) -> Result<usize, Error> {
+        self.rules.limits.get_index_of(limit).ok_or_else(|| Error::UnknownLimit {
+            name: limit.into(),
+            known: self.rules.limits.keys().cloned().collect(),
+        })
+    }
+
+    /// The largest size that any tier gives a limit.
+    pub(crate) fn largest_size(&self, limit: usize) -> u32 {
+        self.rules.tiers.named.values().map(|sizes| sizes[limit]).fold(self.sizes[limit], u32::max)
+    }
+}
+
+impl std::fmt::Debug for Policy {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Policy").field("name", &self.name()).field("tier", &self.tier).finish()
+    }
+}
+
+fn check_length(bytes: usize) -> Result<(), PolicyError> {
+    match bytes {
+        ..=MAX_FILE_BYTES => Ok(()),
+        _ => Err(PolicyError::new(&[], "a policy file has at most 1 MiB")),
+    }
+}

@@ -1,0 +1,168 @@
+//! A policy's routes, and finding one by name or by URL.
+
+use http::Uri;
+use matchit::Router;
+use tickgate_core::{LimitError, MAX_COSTS};
+
+use super::check::{self, Checked, Under};
+use super::file::{PolicyFile, RouteEntry, Table};
+use super::limits::LimitDef;
+use super::{PolicyError, Scope};
+use crate::Error;
+
+const MAX_ROUTES: usize = 10_000;
+const MAX_HOSTS: usize = 64;
+
+pub(crate) struct RouteDef {
+    pub costs: Vec<CostDef>,
+    pub urgent: bool,
+}
+
+pub(crate) struct CostDef {
+    pub limit: usize,
+    pub each: u32,
+    pub flat: u32,
+}
+
+/// For each method, the positions of routes by path.
+#[derive(Default)]
+struct Paths(Vec<(String, Router<usize>)>);
+
+impl Paths {
+    fn insert(&mut self, method: &str, path: &str, route: usize) -> Checked<()> {
+        let known = self.0.iter().position(|(known, _)| known.eq_ignore_ascii_case(method));
+        let index = known.unwrap_or_else(|| {
+            self.0.push((method.into(), Router::new()));
+            self.0.len() - 1
+        });
+        self.0[index].1.insert(trimmed(path), route).map_err(|cause| PolicyError::new(&[], cause))
+    }
+
+    fn find(&self, method: &str, path: &str) -> Option<usize> {
+        let (_, router) = self.0.iter().find(|(known, _)| known.eq_ignore_ascii_case(method))?;
+        router.at(trimmed(path)).ok().map(|found| *found.value)
+    }
+}
+
+/// Servers take a path with a slash at its end for the same one, or redirect to it.
+fn trimmed(path: &str) -> &str {
+    path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(path)
+}
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    pub defs: Table<RouteDef>,
+    anywhere: Paths,
+    by_host: Vec<(String, Paths)>,
+}
+
+impl Routes {
+    pub(super) fn read(file: &PolicyFile, limits: &Table<LimitDef>) -> Checked<Self> {
+        let count = file.routes.len() + file.hosts.values().map(Table::len).sum::<usize>();
+        check::count("routes", count, 0, MAX_ROUTES)?;
+        check::count("hosts", file.hosts.len(), 0, MAX_HOSTS)?;
+        let mut routes = Self::default();
+        routes.anywhere = routes.add("", &file.routes, limits).under(&["routes"])?;
+        let hosts = check::each(&file.hosts, |host, entries| {
+            if !host.parse::<Uri>().is_ok_and(|uri| uri.host() == Some(host)) {
+                return Err(PolicyError::new(&[], "give a bare host name, with no scheme or port"));
+            }
+            routes.add(host, entries, limits)
+        });
+        routes.by_host = hosts.under(&["hosts"])?.into_iter().collect();
+        Ok(routes)
+    }
+
+    fn add(
+        &mut self,
+        host: &str,
+        entries: &Table<RouteEntry>,
+        limits: &Table<LimitDef>,
+    ) -> Checked<Paths> {
+        let mut paths = Paths::default();
+        check::each(entries, |name, entry| {
+            let name = match name.split_once(' ').filter(|(_, path)| path.starts_with('/')) {
+                Some((method, path)) => {
+                    paths.insert(method, path, self.defs.len())?;
+                    format!("{method} {host}{path}")
+                }
+                None if host.is_empty() => name.into(),
+                None => return Err(PolicyError::new(&[], r#"a host's routes are "METHOD /path""#)),
+            };
+            match self.defs.insert(name, define(entry, limits)?) {
+                None => Ok(()),
+                Some(_) => Err(PolicyError::new(&[], "the policy has this route twice")),
+            }
+        })?;
+        Ok(paths)
+    }
+
+    /// The route called `name`, or the one that `"METHOD /path"` or `"METHOD host/path"` reaches.
+    pub fn by_name(&self, name: &str) -> Result<usize, Error> {
+        if let Some(route) = self.defs.get_index_of(name) {
+            return Ok(route);
+        }
+        match name.split_once(' ').and_then(|(method, to)| Some((method, to, to.find('/')?))) {
+            Some((method, url, _)) if url.contains("://") => self.by_url(method, url),
+            Some((method, to, slash)) => self.by_path(method, &to[..slash], no_query(&to[slash..])),
+            None => Err(Error::UnknownRoute(name.into())),
+        }
+    }
+
+    pub fn by_url(&self, method: &str, url: &str) -> Result<usize, Error> {
+        // The query may hold a signature, so it appears in no error.
+        let url = no_query(url);
+        let uri = Uri::try_from(url)
+            .map_err(|cause| Error::BadUrl { url: url.into(), cause: cause.to_string() })?;
+        self.by_path(method, uri.host().unwrap_or_default(), uri.path())
+    }
+
+    /// On a host that the policy does not name, such as a proxy, a path has to be unambiguous.
+    fn by_path(&self, method: &str, host: &str, path: &str) -> Result<usize, Error> {
+        let is_host = |name: &str| name.eq_ignore_ascii_case(host);
+        let named = self.by_host.iter().any(|(name, _)| is_host(name));
+        let candidates = self.by_host.iter().filter(|(name, _)| !named || is_host(name));
+        let mut found = candidates.filter_map(|(_, paths)| paths.find(method, path));
+        let route = || format!("{method} {host}{path}");
+        match (found.next(), found.next()) {
+            (Some(only), None) => Ok(only),
+            (Some(first), Some(second)) => {
+                let choices = [first, second].into_iter().chain(found);
+                let choices = choices.map(|route| format!("{:?}", self.name(route))).collect();
+                Err(Error::AmbiguousRoute { route: route(), choices })
+            }
+            (None, _) => {
+                self.anywhere.find(method, path).ok_or_else(|| Error::UnknownRoute(route()))
+            }
+        }
+    }
+
+    pub fn name(&self, route: usize) -> &str {
+        self.defs.get_index(route).map_or("", |(name, _)| name)
+    }
+}
+
+fn no_query(url: &str) -> &str {
+    url.split(['?', '#']).next().unwrap_or(url)
+}
+
+fn define(entry: &RouteEntry, limits: &Table<LimitDef>) -> Checked<RouteDef> {
+    let mut costs = Vec::<CostDef>::new();
+    for (key, weights) in [("cost", &entry.cost), ("flat", &entry.flat)] {
+        for name in weights.keys() {
+            let limit = check::limit(limits, name).under(&[key, name])?;
+            let weight = |weights: &Table<super::file::Count>| weights.get(name).map_or(0, |w| w.0);
+            if costs.iter().all(|cost| cost.limit != limit) {
+                costs.push(CostDef { limit, each: weight(&entry.cost), flat: weight(&entry.flat) });
+            }
+        }
+    }
+    let charges = |wanted: fn(&LimitDef) -> bool| costs.iter().any(|c| wanted(&limits[c.limit]));
+    if !(1..=MAX_COSTS).contains(&costs.len()) {
+        Err(PolicyError::new(&[], LimitError::Costs))
+    } else if charges(|def| def.keys > 0) && charges(|def| def.scope == Scope::Connection) {
+        Err(PolicyError::new(&[], "a route has one key: a connection, or a keyed limit's"))
+    } else {
+        Ok(RouteDef { costs, urgent: entry.urgent })
+    }
+}

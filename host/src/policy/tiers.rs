@@ -1,0 +1,100 @@
+//! Tiers: the sizes that a policy's limits have for one class of account.
+
+use std::num::NonZeroU32;
+
+use tickgate_core::Limit;
+
+use super::PolicyError;
+use super::check::{self, Checked, Under};
+use super::file::{Count, PolicyFile, Table};
+use super::limits::{LimitDef, positive};
+
+const MAX_TIERS: usize = 256;
+
+/// A size for each limit, in the policy's order.
+pub(super) type Sizes = Vec<u32>;
+
+pub(super) struct Tiers {
+    pub named: Table<Sizes>,
+    /// The limit whose size a tier that is a number gives.
+    numeric: Option<usize>,
+}
+
+impl Tiers {
+    pub fn read(file: &PolicyFile, limits: &Table<LimitDef>) -> Checked<Self> {
+        check::count("tiers", file.tiers.len(), 0, MAX_TIERS)?;
+        if !file.tiers.is_empty() && file.default_tier.is_none() {
+            return Err(PolicyError::new(&["tiers"], "a policy with tiers needs `default_tier`"));
+        }
+        let given = check::each(&file.tiers, |_, sizes| {
+            check::each(sizes, |name, &size: &Count| {
+                let size = positive(name, Some(size))?.map_or(0, u32::from);
+                Ok((own_size(limits, name)?, size))
+            })
+        })
+        .under(&["tiers"])?;
+        let named = given.into_iter().map(|(tier, given)| {
+            sizes(limits, Some(&tier), given.into_values()).map(|sizes| (tier, sizes))
+        });
+        let numeric = file.numeric_tier.as_ref().map(|name| own_size(limits, name));
+        Ok(Self {
+            named: named.collect::<Checked<_>>()?,
+            numeric: numeric.transpose().under(&["numeric_tier"])?,
+        })
+    }
+
+    /// The tier's own spelling of `tier`, and its sizes.
+    pub fn find(&self, limits: &Table<LimitDef>, tier: &str) -> Checked<(String, Sizes)> {
+        let spelt = |name: &&String| name.eq_ignore_ascii_case(tier);
+        let named = self.named.get_key_value(tier);
+        if let Some((name, sizes)) = named.or_else(|| self.named.iter().find(|(n, _)| spelt(n))) {
+            return Ok((name.clone(), sizes.clone()));
+        }
+        if let (Some(limit), Ok(size)) = (self.numeric, tier.parse::<NonZeroU32>()) {
+            return Ok((size.to_string(), sizes(limits, Some(tier), [(limit, size.get())])?));
+        }
+        let choices = match (self.named.is_empty(), self.numeric) {
+            (true, None) => "the policy has no tiers".into(),
+            (true, Some(_)) => format!("give a number from 1 to {}", u32::MAX),
+            (false, None) => format!("there are: {}", check::names(&self.named)),
+            (false, Some(_)) => format!("give a size or one of: {}", check::names(&self.named)),
+        };
+        Err(PolicyError::new(&[], format!("no tier is called {tier:?}; {choices}")))
+    }
+}
+
+fn own_size(limits: &Table<LimitDef>, name: &str) -> Checked<usize> {
+    let index = check::limit(limits, name)?;
+    match limits[index].follows {
+        None => Ok(index),
+        Some(_) => Err(PolicyError::new(&[], format!("`{name}` takes its size from `size_from`"))),
+    }
+}
+
+/// Every limit's size once `given` ones are replaced, each checked against its limit.
+pub(super) fn sizes(
+    limits: &Table<LimitDef>,
+    tier: Option<&str>,
+    given: impl IntoIterator<Item = (usize, u32)>,
+) -> Checked<Sizes> {
+    let mut own: Sizes = limits.values().map(|def| def.limit.size).collect();
+    for (index, size) in given {
+        own[index] = size;
+    }
+    let in_tier = tier.map(|tier| format!(" in tier {tier:?}")).unwrap_or_default();
+    let checked = limits.iter().zip(&own).map(|((name, def), &size)| {
+        let fault = |key, cause: &dyn std::fmt::Display| {
+            PolicyError::new(&["limits", name, key], format!("{cause}{in_tier}"))
+        };
+        let size = match def.follows {
+            Some((source, share)) => share
+                .of(own[source])
+                .ok_or_else(|| fault("size_from", &format!("the size is above {}", u32::MAX)))?,
+            None if size == 0 => return Err(fault("size", &"no size is given")),
+            None => size,
+        };
+        Limit { size, ..def.limit }.check().map_err(|cause| fault(cause.field(), &cause))?;
+        Ok(size)
+    });
+    checked.collect()
+}

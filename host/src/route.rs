@@ -1,0 +1,134 @@
+//! A route that keeps its limiter alive and knows its clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tickgate_core::{Atomic, Refusal, Time};
+
+use crate::connections::Connection;
+use crate::{Clock, Form, Limiter, Permit};
+
+/// A kind of request, with its cost on each limit. Look it up once and use it many times.
+///
+/// `n` is the number of items in a request, such as the orders in a batch. Admission takes no lock,
+/// allocates nothing and cannot panic. Each `_at` method takes a timestamp that the caller already
+/// has from the limiter's [`Clock`], and so saves reading it.
+#[derive(Clone)]
+#[repr(C)] // What admission reads comes first, to share cache lines.
+pub struct Route<M: Form = Atomic> {
+    clock: Clock,
+    /// Borrows from `limiter` and `_connection`; its lifetime is never handed out.
+    core: tickgate_core::Route<'static, M>,
+    position: usize,
+    limiter: Limiter<M>,
+    _connection: Option<Arc<Connection<M>>>,
+}
+
+impl<M: Form> Route<M> {
+    /// # Safety
+    /// `core` must borrow only from the tables of `limiter` and `connection`.
+    pub(crate) unsafe fn new(
+        core: tickgate_core::Route<'_, M>,
+        position: usize,
+        limiter: Limiter<M>,
+        connection: Option<Arc<Connection<M>>>,
+    ) -> Self {
+        // SAFETY: tables never move their memory or their names, and this route keeps them alive.
+        let core = unsafe { std::mem::transmute::<tickgate_core::Route<'_, M>, _>(core) };
+        Self { clock: limiter.clock().clone(), core, position, limiter, _connection: connection }
+    }
+
+    /// Its name in the policy.
+    pub fn name(&self) -> &str {
+        self.limiter.policy().routes().name(self.position)
+    }
+
+    /// The limiter that it charges.
+    pub fn limiter(&self) -> &Limiter<M> {
+        &self.limiter
+    }
+
+    /// Lets the route spend reserves, or stops it, whatever the policy says.
+    #[must_use]
+    pub fn urgent(self, urgent: bool) -> Self {
+        Self { core: self.core.urgent(urgent), ..self }
+    }
+
+    /// Whether the route may spend reserves.
+    pub fn is_urgent(&self) -> bool {
+        self.core.is_urgent()
+    }
+
+    /// Each limit's name, and what a request of `n` items costs there.
+    pub fn costs(&self, n: u32) -> impl Iterator<Item = (&str, u64)> {
+        self.core().costs(n)
+    }
+
+    /// Admits the request if it fits: the fastest form, with no receipt and no reason.
+    #[inline(always)]
+    #[must_use = "the request may be sent only if this is true"]
+    pub fn allow(&self, n: u32) -> bool {
+        self.core.allow(n, &self.clock)
+    }
+
+    /// [`allow`](Self::allow) at the caller's time.
+    #[inline(always)]
+    #[must_use = "the request may be sent only if this is true"]
+    pub fn allow_at(&self, n: u32, now: u64) -> bool {
+        self.core.allow(n, self.clock.at(now))
+    }
+
+    /// Admits the request if it fits, or says why not.
+    #[inline(always)]
+    pub fn try_acquire(&self, n: u32) -> Result<Permit<'_, M>, Refusal<'_>> {
+        self.permit(n, &self.clock)
+    }
+
+    /// [`try_acquire`](Self::try_acquire) at the caller's time.
+    #[inline(always)]
+    pub fn try_acquire_at(&self, n: u32, now: u64) -> Result<Permit<'_, M>, Refusal<'_>> {
+        self.permit(n, self.clock.at(now))
+    }
+
+    /// Says whether the request would be admitted, and if not, why. Charges nothing.
+    pub fn check(&self, n: u32) -> Result<(), Refusal<'_>> {
+        self.core.check(n, &self.clock)
+    }
+
+    /// [`check`](Self::check) at the caller's time.
+    pub fn check_at(&self, n: u32, now: u64) -> Result<(), Refusal<'_>> {
+        self.core.check(n, self.clock.at(now))
+    }
+
+    /// Fails with [`Refusal::NeverFits`] if no wait would let the request through.
+    #[inline]
+    pub fn check_size(&self, n: u32) -> Result<(), Refusal<'_>> {
+        self.core.check_size(n)
+    }
+
+    /// How long until the request fits, or `None` if only a release can help. Charges nothing, and
+    /// fails only with [`Refusal::NeverFits`].
+    pub fn wait_time(&self, n: u32) -> Result<Option<Duration>, Refusal<'_>> {
+        match self.check(n) {
+            Ok(()) => Ok(Some(Duration::ZERO)),
+            Err(Refusal::Later { wait, .. }) => Ok(wait),
+            Err(never) => Err(never),
+        }
+    }
+
+    #[inline(always)]
+    fn permit(&self, n: u32, time: impl Time) -> Result<Permit<'_, M>, Refusal<'_>> {
+        Ok(Permit::new(self.core().try_acquire(n, time)?, self))
+    }
+
+    #[inline(always)]
+    fn core(&self) -> &tickgate_core::Route<'_, M> {
+        &self.core
+    }
+}
+
+impl<M: Form> std::fmt::Debug for Route<M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("Route").field(&self.name()).finish()
+    }
+}
