@@ -4,7 +4,9 @@ use core::cell::Cell;
 
 use portable_atomic::AtomicU128;
 
+use crate::kinds::Rule;
 use crate::meter::Spec;
+use crate::time::Moment;
 use crate::{Atomic, Limit, Line, Local, Memory, Meter, State, Time};
 
 /// One limit and its state, in a value that can be a `static`.
@@ -61,6 +63,12 @@ impl<const MARKS: usize, M: Memory> Budget<MARKS, M> {
     #[inline(always)]
     #[must_use = "the request may be sent only if this is true"]
     pub fn allow(&self, units: u32, time: impl Time) -> bool {
-        self.meter().cost(1, 0).take_alone(units, time.now(), time).is_some()
+        // Only the call for other kinds needs the cost in memory; a bucket's stays in registers.
+        let (cost, now) = (|| self.meter().cost(1, 0), time.now());
+        match &self.spec.rule {
+            Rule::Bucket(bucket) => cost().take(bucket, units, Moment { now, utc_offset: 0 }),
+            _ => cost().take_alone(units, now, time),
+        }
+        .is_some()
     }
 }

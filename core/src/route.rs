@@ -53,7 +53,7 @@ impl<'a, M: Memory> Cost<'a, M> {
     }
 
     #[inline(always)]
-    fn take(&self, counter: &impl Counter, n: u32, at: Moment) -> Option<u64> {
+    pub(crate) fn take(&self, counter: &impl Counter, n: u32, at: Moment) -> Option<u64> {
         counter.take(self.meter.state, self.open_to(n, at.now)?, at)
     }
 
@@ -66,9 +66,28 @@ impl<'a, M: Memory> Cost<'a, M> {
         }
     }
 
+    #[inline(always)]
+    fn fits_alone(&self, n: u32, at: Moment) -> bool {
+        match &self.meter.spec.rule {
+            Rule::Bucket(bucket) => self.fits(bucket, n, at),
+            _ => self.fits_any(n, at),
+        }
+    }
+
     #[inline(never)]
+    fn fits_any(&self, n: u32, at: Moment) -> bool {
+        with_counter!(&self.meter.spec.rule, counter => self.fits(counter, n, at))
+    }
+
+    #[inline(always)]
     fn take_any(&self, n: u32, at: Moment) -> Option<u64> {
-        with_counter!(&self.meter.spec.rule, counter => self.take(counter, n, at))
+        with_counter!(&self.meter.spec.rule, counter => self.take_apart(n, at, counter))
+    }
+
+    /// A function for each kind, so that none pays to save the registers of another.
+    #[inline(never)]
+    fn take_apart(&self, n: u32, at: Moment, counter: &impl Counter) -> Option<u64> {
+        self.take(counter, n, at)
     }
 }
 
@@ -187,12 +206,12 @@ impl<'a, M: Memory> Route<'a, M> {
     ) -> Result<(), &Cost<'a, M>> {
         // Looking first means that only a lost race leaves anything to undo.
         for cost in self.costs.iter().skip(1) {
-            if !with_counter!(&cost.meter.spec.rule, counter => cost.fits(counter, n, at)) {
+            if !cost.fits_alone(n, at) {
                 return Err(cost);
             }
         }
         for (done, cost) in self.costs.iter().enumerate() {
-            let taken = with_counter!(&cost.meter.spec.rule, counter => cost.take(counter, n, at));
+            let taken = cost.take_alone(n, at.now, at);
             match (taken, receipts.get_mut(done)) {
                 (Some(taken), Some(receipt)) => *receipt = taken,
                 _ => {

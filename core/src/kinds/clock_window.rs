@@ -83,17 +83,22 @@ impl ClockWindow {
         (time + shift) % self.period
     }
 
+    /// The view from well inside a window, where nearly all requests are.
+    ///
     /// Dividing would cost as much as the rest of an admission, so the narrow word remembers an
     /// instant of UTC that is a boundary. Zero is one.
     #[inline(always)]
-    fn view<M: Memory>(&self, state: State<M>, word: u128, at: Moment) -> View {
+    fn view_inside<M: Memory>(&self, state: State<M>, word: u128, at: Moment) -> Option<View> {
         let counts = Counts::from_bits(word);
         let known = counts.end.wrapping_add_signed(at.utc_offset) == state.line.narrow.get();
-        if known && at.now + self.guard < counts.end {
-            View { counts, boundary: counts.end, straddles: false }
-        } else {
-            self.view_near_boundary(counts, at)
-        }
+        let inside = known && at.now + self.guard < counts.end;
+        inside.then_some(View { counts, boundary: counts.end, straddles: false })
+    }
+
+    #[inline(always)]
+    fn view<M: Memory>(&self, state: State<M>, word: u128, at: Moment) -> View {
+        self.view_inside(state, word, at)
+            .unwrap_or_else(|| self.view_near_boundary(Counts::from_bits(word), at))
     }
 
     #[inline(never)]
@@ -110,7 +115,7 @@ impl ClockWindow {
         View { counts, boundary, straddles: at.now + self.guard >= boundary }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn add<M: Memory>(&self, state: State<M>, cost: u64, most: u64, at: Moment) -> Option<u64> {
         let mut word = state.line.wide.get();
         loop {
@@ -133,7 +138,14 @@ impl ClockWindow {
 impl Counter for ClockWindow {
     #[inline(always)]
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
-        self.add(state, ask.cost, ask.room, at)
+        let word = state.line.wide.get();
+        match self.view_inside(state, word, at) {
+            Some(view) if view.used() + ask.cost > ask.room => None,
+            Some(view) if state.line.wide.swap_from(word, view.plus(ask.cost)).is_ok() => {
+                Some(view.receipt())
+            }
+            _ => self.add(state, ask.cost, ask.room, at),
+        }
     }
 
     fn fits_at<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> u64 {
