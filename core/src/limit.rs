@@ -25,6 +25,19 @@ pub enum Kind {
     Cap { expires: Option<Duration> },
 }
 
+impl Kind {
+    /// The kind as policy files spell it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::SlidingWindow { .. } => "sliding-window",
+            Self::ClockWindow { .. } => "clock-window",
+            Self::AnchoredWindow { .. } => "anchored-window",
+            Self::TokenBucket { .. } => "token-bucket",
+            Self::Cap { .. } => "cap",
+        }
+    }
+}
+
 /// One budget that a venue enforces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit<'a> {

@@ -5,7 +5,7 @@ use core::time::Duration;
 use heapless::Vec;
 
 use crate::kinds::{Ask, Counter, Refund, Rule, with_counter};
-use crate::time::Moment;
+use crate::time::{END_OF_TIME, Moment, NEVER};
 use crate::{LimitError, Memory, Meter, Permit, Refusal, Time, Word};
 
 /// The most limits that one route can charge.
@@ -169,13 +169,15 @@ impl<'a, M: Memory> Route<'a, M> {
 
     /// Says whether the request would be admitted, and if not, why. Charges nothing.
     pub fn check(&self, n: u32, time: impl Time) -> Result<(), Refusal<'a>> {
-        let at = Moment::read(time);
+        let now = time.now();
+        let at = Moment::read(Moment { now, utc_offset: time.utc_offset() });
         self.check_size(n)?;
         let mut latest = (at.now, None);
         for cost in &self.costs {
             let Ask { cost: units, room } = cost.ask(n);
             let fits_at = cost.meter.fits_at(Ask { cost: units.min(room), room }, at);
-            let ready = fits_at.max(cost.meter.state.line.paused_until.get());
+            let paused_until = cost.meter.state.line.paused_until.get();
+            let ready = if now > END_OF_TIME { NEVER } else { fits_at.max(paused_until) };
             if ready > latest.0 {
                 latest = (ready, Some(cost.meter.name()));
             }

@@ -20,29 +20,35 @@ pub struct Line<M: Memory> {
 }
 
 macro_rules! unused_line {
-    ($word:path, $wide:path) => {
+    ($narrow:expr, $wide:expr) => {
         Self {
-            wide: $wide(0),
-            report: $wide(0),
-            narrow: $word(0),
-            paused_until: $word(0),
-            sizing: $word(0),
-            cleared_before: $word(0),
+            wide: $wide,
+            report: $wide,
+            narrow: $narrow,
+            paused_until: $narrow,
+            sizing: $narrow,
+            cleared_before: $narrow,
         }
     };
 }
 
+impl<M: Memory> Default for Line<M> {
+    fn default() -> Self {
+        unused_line!(M::Narrow::default(), M::Wide::default())
+    }
+}
+
 impl Line<Atomic> {
-    /// A line with no usage.
+    /// A line with no usage, for a `static`.
     pub const fn unused() -> Self {
-        unused_line!(portable_atomic::AtomicU64::new, portable_atomic::AtomicU128::new)
+        unused_line!(portable_atomic::AtomicU64::new(0), portable_atomic::AtomicU128::new(0))
     }
 }
 
 impl Line<Local> {
-    /// A line with no usage.
+    /// A line with no usage, in a `const` context.
     pub const fn unused() -> Self {
-        unused_line!(core::cell::Cell::new, core::cell::Cell::new)
+        unused_line!(core::cell::Cell::new(0), core::cell::Cell::new(0))
     }
 }
 

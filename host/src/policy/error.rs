@@ -1,6 +1,7 @@
 //! Faults in a policy, and where in its file they lie.
 
 use std::fmt::{self, Display};
+use std::io;
 use std::path::PathBuf;
 
 use toml::de::{DeTable, DeValue};
@@ -17,6 +18,7 @@ struct Fault {
     /// The keys that lead to the value at fault.
     keys: Vec<String>,
     cause: String,
+    io_kind: Option<io::ErrorKind>,
 }
 
 impl PolicyError {
@@ -28,6 +30,17 @@ impl PolicyError {
     /// The line at fault, counted from 1.
     pub fn line(&self) -> Option<usize> {
         self.0.line.as_ref().map(|(number, _)| *number)
+    }
+
+    /// Why the file could not be read, if that is the fault.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.0.io_kind
+    }
+
+    pub(super) fn from_io(error: io::Error) -> Self {
+        let mut fault = Self::new(&[], &error);
+        fault.0.io_kind = Some(error.kind());
+        fault
     }
 
     /// Puts `keys` in front of those that the error names.

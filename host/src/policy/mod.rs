@@ -74,7 +74,7 @@ impl Policy {
             File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
-        let parsed = read().map_err(|cause| PolicyError::new(&[], cause)).and_then(|bytes| {
+        let parsed = read().map_err(PolicyError::from_io).and_then(|bytes| {
             check_length(bytes.len())?;
             let text = str::from_utf8(&bytes).map_err(|cause| {
                 PolicyError::new(&[], format!("save the file as UTF-8 text ({cause})"))
