@@ -29,7 +29,7 @@ pub enum Error {
     Limit { limit: String, cause: LimitError },
     #[error("limit `{0}` would be larger than 4294967295")]
     TooLarge(String),
-    #[error("the time must be below 2^63 ns")]
+    #[error("the time must be below 2^63 - 1 ns")]
     EndOfTime,
     #[error("no memory for the limiter's state: {0}")]
     Memory(io::Error),

@@ -1,9 +1,10 @@
 //! A route that keeps its limiter alive and knows its clock.
 
+use std::mem::transmute;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tickgate_core::{Atomic, Refusal, Time};
+use tickgate_core::{Atomic, Refusal, Route as Core, Time};
 
 use crate::connections::Connection;
 use crate::{Clock, Form, Limiter, Permit};
@@ -18,7 +19,7 @@ use crate::{Clock, Form, Limiter, Permit};
 pub struct Route<M: Form = Atomic> {
     clock: Clock,
     /// Borrows from `limiter` and `_connection`; its lifetime is never handed out.
-    core: tickgate_core::Route<'static, M>,
+    core: Core<'static, M>,
     position: usize,
     limiter: Limiter<M>,
     _connection: Option<Arc<Connection<M>>>,
@@ -28,13 +29,13 @@ impl<M: Form> Route<M> {
     /// # Safety
     /// `core` must borrow only from the tables of `limiter` and `connection`.
     pub(crate) unsafe fn new(
-        core: tickgate_core::Route<'_, M>,
+        core: Core<'_, M>,
         position: usize,
         limiter: Limiter<M>,
         connection: Option<Arc<Connection<M>>>,
     ) -> Self {
         // SAFETY: tables never move their memory or their names, and this route keeps them alive.
-        let core = unsafe { std::mem::transmute::<tickgate_core::Route<'_, M>, _>(core) };
+        let core = unsafe { transmute::<Core<'_, M>, Core<'static, M>>(core) };
         Self { clock: limiter.clock().clone(), core, position, limiter, _connection: connection }
     }
 
@@ -122,7 +123,7 @@ impl<M: Form> Route<M> {
     }
 
     #[inline(always)]
-    fn core(&self) -> &tickgate_core::Route<'_, M> {
+    fn core(&self) -> &Core<'_, M> {
         &self.core
     }
 }

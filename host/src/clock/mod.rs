@@ -20,7 +20,7 @@ use system::SYSTEM;
 pub struct ManualClock(Arc<AtomicU64>);
 
 impl ManualClock {
-    /// A clock that shows `ns`, which must be below 2^63.
+    /// A clock that shows `ns`, which must be below 2^63 - 1.
     pub fn new(ns: u64) -> Result<Self, Error> {
         let clock = Self::default();
         clock.set(ns).map(|()| clock)
@@ -32,7 +32,7 @@ impl ManualClock {
         self.0.load(Relaxed)
     }
 
-    /// Shows `ns`, which must be below 2^63. Going back frees nothing.
+    /// Shows `ns`, which must be below 2^63 - 1. Going back frees nothing.
     pub fn set(&self, ns: u64) -> Result<(), Error> {
         self.change(|_| ns)
     }
@@ -43,7 +43,7 @@ impl ManualClock {
     }
 
     fn change(&self, to: impl Fn(u64) -> u64) -> Result<(), Error> {
-        let valid = |now| Some(to(now)).filter(|&ns| ns <= END_OF_TIME);
+        let valid = |now| Some(to(now)).filter(|&ns| ns < END_OF_TIME);
         self.0.fetch_update(Relaxed, Relaxed, valid).map(drop).map_err(|_| Error::EndOfTime)
     }
 }

@@ -85,7 +85,7 @@ impl PolicyError {
 
 impl Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Fault { file, line, keys, cause } = &*self.0;
+        let Fault { file, line, keys, cause, .. } = &*self.0;
         if let Some(file) = file {
             write!(f, "{}: ", file.display())?;
         }

@@ -1,0 +1,65 @@
+//! Arguments as C passes them.
+
+use std::ffi::{CStr, c_char};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use crate::status::Failure;
+
+/// A wait that only a release can end, or a pause that only a resume can.
+pub const TICKGATE_FOREVER: u64 = u64::MAX;
+
+pub fn nanos(wait: Option<Duration>) -> u64 {
+    wait.map_or(TICKGATE_FOREVER, tickgate::core::nanos)
+}
+
+/// A string that ends in NUL.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct tickgate_text<'a>(*const c_char, PhantomData<&'a CStr>);
+
+impl<'a> tickgate_text<'a> {
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        // SAFETY: only C makes one that is not null, and the header requires it to be a string.
+        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_bytes())
+    }
+
+    pub fn optional(self, name: &str) -> Result<Option<&'a str>, Failure> {
+        let text = self.bytes().map(str::from_utf8).transpose();
+        text.map_err(|_| Failure::argument(name, "is not UTF-8"))
+    }
+
+    pub fn required(self, name: &str) -> Result<&'a str, Failure> {
+        required(self.optional(name)?, name)
+    }
+}
+
+/// Text that does not end in NUL: print it with `"%.*s", (int)length, start`. It lasts as long as
+/// the object that it came from.
+#[repr(C)]
+pub struct tickgate_name {
+    start: *const c_char,
+    length: usize,
+}
+
+impl From<&str> for tickgate_name {
+    fn from(name: &str) -> Self {
+        Self { start: name.as_ptr().cast(), length: name.len() }
+    }
+}
+
+#[inline(always)]
+pub fn required<T>(pointer: Option<T>, name: &str) -> Result<T, Failure> {
+    pointer.ok_or_else(|| Failure::argument(name, "is null"))
+}
+
+/// Writes what `make` returns to `out`. Nothing is made if there is nowhere to put it.
+#[inline(always)]
+pub fn output<T>(
+    out: Option<&mut MaybeUninit<T>>,
+    make: impl FnOnce() -> Result<T, Failure>,
+) -> Result<(), Failure> {
+    required(out, "out")?.write(make()?);
+    Ok(())
+}

@@ -1,0 +1,16 @@
+//! The C API. It converts values and decides nothing.
+//!
+//! # Safety
+//! Every function relies on the rules at the top of `include/tickgate.h`, which `cbindgen.toml`
+//! holds. Pointers to objects arrive as `Option<&T>` or `Option<Box<T>>`, which have the layout of
+//! a pointer that may be null.
+#![allow(non_camel_case_types, reason = "these are the names that C sees")]
+
+mod args;
+mod clock;
+mod form;
+mod limiter;
+mod permit;
+mod policy;
+mod route;
+mod status;

@@ -1,0 +1,247 @@
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use tickgate::{Clock, Limiter, Local, Options, Snapshot};
+
+use crate::args::{nanos, output, required, tickgate_name, tickgate_text};
+use crate::clock::tickgate_clock;
+use crate::form::{Either, either};
+use crate::policy::tickgate_policy;
+use crate::status::{Failure, guarded, tickgate_status};
+
+/// The budget of one policy.
+pub struct tickgate_limiter(pub Either<Limiter, Limiter<Local>>);
+
+/// How to open a limiter. All zero gives the defaults.
+#[repr(C)]
+#[derive(Default)]
+pub struct tickgate_options<'a> {
+    /// Optional: replaces the machine's time.
+    clock: Option<&'a tickgate_clock>,
+    /// Optional: overrides every limit's guard.
+    guard: Option<&'a u64>,
+    /// Runs the same logic without atomic instructions, for one thread at a time.
+    single_owner: bool,
+}
+
+/// One limit at one instant; for a keyed limit, its fullest key.
+#[repr(C)]
+pub struct tickgate_usage {
+    /// The limit's name.
+    limit: tickgate_name,
+    /// Its kind, as policy files spell it.
+    kind: tickgate_name,
+    /// Its scope, as policy files spell it.
+    scope: tickgate_name,
+    /// The size in force.
+    size: u32,
+    /// The part of it that only urgent routes may spend.
+    reserve: u32,
+    /// The most that one urgent request could take, pauses aside.
+    remaining: u32,
+    /// The units in use. Debt can take it above `size`.
+    used: u64,
+    /// How long until nothing is in use, or `TICKGATE_FOREVER`.
+    reset: u64,
+    /// What is left of a pause.
+    paused: u64,
+    /// The guard in force.
+    guard: u64,
+    /// How many keys or connections the limit is tracking.
+    keys: usize,
+}
+
+impl From<Snapshot<'_>> for tickgate_usage {
+    fn from(Snapshot { limit, scope, usage, keys, .. }: Snapshot) -> Self {
+        Self {
+            limit: limit.name.into(),
+            kind: limit.kind.name().into(),
+            scope: scope.name().into(),
+            size: usage.size,
+            reserve: usage.reserve,
+            remaining: usage.remaining,
+            used: usage.used,
+            reset: nanos(usage.reset),
+            paused: nanos(Some(usage.paused)),
+            guard: nanos(Some(limit.effective_guard())),
+            keys,
+        }
+    }
+}
+
+/// Evaluates `$body`, which may use `?`, with `$limiter` bound to what it points to.
+macro_rules! on_limiter {
+    ($limiter:ident => $body:expr) => {
+        guarded(|| Ok(either!(&required($limiter, "limiter")?.0, $limiter => $body)?))
+    };
+}
+
+fn clock_of(limiter: Option<&tickgate_limiter>) -> Result<&Clock, Failure> {
+    Ok(either!(&required(limiter, "limiter")?.0, limiter => limiter.clock()))
+}
+
+/// Creates a limiter. `options` is optional.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_new(
+    policy: Option<&tickgate_policy>,
+    options: Option<&tickgate_options>,
+    out: Option<&mut MaybeUninit<Box<tickgate_limiter>>>,
+) -> tickgate_status {
+    let open = || {
+        let (policy, defaults) = (&required(policy, "policy")?.0, tickgate_options::default());
+        let (given, mut options) = (options.unwrap_or(&defaults), Options::default());
+        if let Some(clock) = given.clock {
+            options = options.clock(&clock.0);
+        }
+        if let Some(&guard) = given.guard {
+            options = options.guard(Duration::from_nanos(guard));
+        }
+        Ok(Box::new(tickgate_limiter(match given.single_owner {
+            false => Either::Atomic(Limiter::open(policy, options)?),
+            true => Either::Local(Limiter::open(policy, options)?),
+        })))
+    };
+    guarded(|| output(out, open))
+}
+
+/// Frees a limiter. Its routes keep working.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_free(limiter: Option<Box<tickgate_limiter>>) {
+    drop(limiter);
+}
+
+/// Reads the limiter's clock, for the `_at` functions.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_now(
+    limiter: Option<&tickgate_limiter>,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> tickgate_status {
+    guarded(|| output(out, || Ok(clock_of(limiter)?.now())))
+}
+
+/// Converts a time since the Unix epoch, by this machine's wall clock, for the `_at` functions.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_time_from_utc(
+    limiter: Option<&tickgate_limiter>,
+    utc: u64,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> tickgate_status {
+    guarded(|| output(out, || Ok(clock_of(limiter)?.from_utc(utc))))
+}
+
+/// Says how far the venue's clock is ahead of this machine's. Clock windows follow the venue.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_set_clock_offset(
+    limiter: Option<&tickgate_limiter>,
+    offset: i64,
+) -> tickgate_status {
+    guarded(|| clock_of(limiter).map(|clock| clock.set_venue_offset(offset)))
+}
+
+/// The most that one urgent request could take from `limit` now, pauses aside. `key` is optional
+/// unless the limit is keyed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_remaining(
+    limiter: Option<&tickgate_limiter>,
+    limit: tickgate_text,
+    key: tickgate_text,
+    out: Option<&mut MaybeUninit<u32>>,
+) -> tickgate_status {
+    on_limiter!(limiter => output(out, || {
+        Ok(limiter.remaining(limit.required("limit")?, key.optional("key")?)?)
+    }))
+}
+
+/// Writes the usage of the first `capacity` limits to `rows`, which is optional if that is zero,
+/// and the number of limits to `out`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickgate_limiter_snapshot(
+    limiter: Option<&tickgate_limiter>,
+    rows: *mut tickgate_usage,
+    capacity: usize,
+    out: Option<&mut MaybeUninit<usize>>,
+) -> tickgate_status {
+    let write = |snapshot: Vec<Snapshot>| {
+        for (index, &row) in snapshot.iter().enumerate().take(capacity) {
+            let rows = required(std::ptr::NonNull::new(rows), "rows")?;
+            // SAFETY: the caller says that `rows` has room for `capacity`.
+            unsafe { rows.add(index).write(row.into()) };
+        }
+        Ok(snapshot.len())
+    };
+    on_limiter!(limiter => output(out, || write(limiter.snapshot())))
+}
+
+/// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_set_size(
+    limiter: Option<&tickgate_limiter>,
+    limit: tickgate_text,
+    size: u32,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.set_size(limit.required("limit")?, size))
+}
+
+/// Keeps `reserve` units of `limit` for urgent routes.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_set_reserve(
+    limiter: Option<&tickgate_limiter>,
+    limit: tickgate_text,
+    reserve: u32,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.set_reserve(limit.required("limit")?, reserve))
+}
+
+/// Admits nothing on `limit`, or if that is null on any, for `duration`. A pause never shortens an
+/// earlier one.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_pause(
+    limiter: Option<&tickgate_limiter>,
+    duration: u64,
+    limit: tickgate_text,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.pause(Duration::from_nanos(duration), limit.optional("limit")?))
+}
+
+/// Lifts the pauses of `limit`, or if that is null of all.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_resume(
+    limiter: Option<&tickgate_limiter>,
+    limit: tickgate_text,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.resume(limit.optional("limit")?))
+}
+
+/// Charges `units` to `limit` without asking. It may run into debt. `key` is optional unless the
+/// limit is keyed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_charge(
+    limiter: Option<&tickgate_limiter>,
+    limit: tickgate_text,
+    units: u32,
+    key: tickgate_text,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.charge(limit.required("limit")?, units, key.optional("key")?))
+}
+
+/// Frees up to `slots` of the cap `limit` without their permit. `key` is optional unless the limit
+/// is keyed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_release(
+    limiter: Option<&tickgate_limiter>,
+    limit: tickgate_text,
+    slots: u32,
+    key: tickgate_text,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.release(limit.required("limit")?, slots, key.optional("key")?))
+}
+
+/// The connection called `key` has ended: its limits start afresh, and its routes stay valid for a
+/// new connection under the same key. Release the permit that opened it as well.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_close(
+    limiter: Option<&tickgate_limiter>,
+    key: tickgate_text,
+) -> tickgate_status {
+    on_limiter!(limiter => key.required("key").map(|key| limiter.close(key)))
+}

@@ -1,0 +1,25 @@
+//! The Python binding. It converts values and decides nothing.
+
+mod clock;
+mod convert;
+mod errors;
+mod limiter;
+mod permit;
+mod policy;
+mod route;
+
+#[pyo3::pymodule(gil_used = false)]
+mod _tickgate {
+    #[pymodule_export]
+    use crate::{
+        clock::ManualClock,
+        limiter::Limiter,
+        permit::Permit,
+        policy::Policy,
+        route::{Route, rate},
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals, reason = "Python's name")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

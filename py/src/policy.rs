@@ -1,0 +1,129 @@
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
+use tickgate::PolicyError;
+use tickgate::toml::{Table, Value};
+
+use crate::convert::{Label, Seconds};
+use crate::errors::OrRaise;
+
+/// Deeper than any policy. It stops a mapping that contains itself.
+const MAX_DEPTH: usize = 12;
+
+/// A venue's limits and routes, at one tier.
+#[pyclass(frozen, module = "tickgate")]
+pub struct Policy(pub tickgate::Policy);
+
+impl Policy {
+    fn at(loaded: Result<tickgate::Policy, PolicyError>, tier: Option<Label>) -> PyResult<Self> {
+        let policy = loaded.or_raise()?;
+        tier.map_or(Ok(policy.clone()), |tier| policy.with_tier(&tier.0)).map(Self).or_raise()
+    }
+}
+
+#[pymethods]
+impl Policy {
+    /// The names of the presets.
+    #[staticmethod]
+    fn venues() -> Vec<&'static str> {
+        tickgate::Policy::venues().collect()
+    }
+
+    /// A preset, at `tier` or at the venue's default.
+    #[staticmethod]
+    #[pyo3(signature = (name, tier = None))]
+    fn venue(name: &str, tier: Option<Label>) -> PyResult<Self> {
+        Self::at(tickgate::Policy::venue(name), tier)
+    }
+
+    /// Read the text of a policy file.
+    #[staticmethod]
+    #[pyo3(signature = (text, tier = None))]
+    fn from_toml(text: &str, tier: Option<Label>) -> PyResult<Self> {
+        Self::at(tickgate::Policy::from_toml(text), tier)
+    }
+
+    /// Read a policy file.
+    #[staticmethod]
+    #[pyo3(signature = (path, tier = None))]
+    fn load(path: PathBuf, tier: Option<Label>) -> PyResult<Self> {
+        Self::at(tickgate::Policy::load(path), tier)
+    }
+
+    /// Build a policy from a mapping with the keys of a policy file. Durations may be seconds.
+    #[staticmethod]
+    #[pyo3(signature = (policy, tier = None))]
+    fn from_dict(policy: &Bound<PyMapping>, tier: Option<Label>) -> PyResult<Self> {
+        Self::at(tickgate::Policy::from_table(table(policy, &[])?), tier)
+    }
+
+    /// The policy's name, if it has one.
+    #[getter]
+    fn name(&self) -> Option<&str> {
+        self.0.name()
+    }
+
+    /// The tier in force, if the policy has tiers.
+    #[getter]
+    fn tier(&self) -> Option<&str> {
+        self.0.tier()
+    }
+
+    /// The names of its tiers.
+    #[getter]
+    fn tiers(&self) -> Vec<&str> {
+        self.0.tiers().collect()
+    }
+
+    /// The names of its limits.
+    #[getter]
+    fn limits(&self) -> Vec<&str> {
+        self.0.limits().map(|limit| limit.name).collect()
+    }
+
+    /// The names of its routes.
+    #[getter]
+    fn routes(&self) -> Vec<&str> {
+        self.0.route_names().collect()
+    }
+
+    pub fn __repr__(&self) -> String {
+        let tier = self.0.tier().map(|tier| format!(" at tier {tier}")).unwrap_or_default();
+        format!("<Policy {}{tier}>", self.0.name().unwrap_or("without a name"))
+    }
+}
+
+fn table(mapping: &Bound<PyMapping>, path: &[&str]) -> PyResult<Table> {
+    let entries = mapping.items()?.extract::<Vec<(Label, Bound<PyAny>)>>()?;
+    let given = entries.into_iter().filter(|(_, item)| !item.is_none());
+    given
+        .map(|(key, item)| Ok((key.0.clone(), value(&item, &[path, &[&key.0]].concat())?)))
+        .collect()
+}
+
+fn value(item: &Bound<PyAny>, path: &[&str]) -> PyResult<Value> {
+    let fault = |what| Err(PyTypeError::new_err(format!("{}: {what}", path.join("."))));
+    if path.len() > MAX_DEPTH {
+        fault("the policy is nested too deeply".into())
+    } else if item.is_instance_of::<PyString>() {
+        item.extract().map(Value::String)
+    } else if item.is_instance_of::<PyBool>() {
+        item.extract().map(Value::Boolean)
+    } else if let ["limits", _, "period" | "guard" | "expires"] = path {
+        Ok(format!("{}ns", tickgate::core::nanos(item.extract::<Seconds>()?.0)).into())
+    } else if item.is_instance_of::<PyFloat>() {
+        item.extract().map(Value::Float)
+    } else if item.is_instance_of::<PyInt>() {
+        // One too large for TOML is too large for a policy, which will say where it is.
+        Ok(Value::Integer(item.extract().unwrap_or(i64::MAX)))
+    } else if let Ok(mapping) = item.cast() {
+        table(mapping, path).map(Value::Table)
+    } else if item.is_instance_of::<PyList>() || item.is_instance_of::<PyTuple>() {
+        let path = [path, &["[]"]].concat();
+        item.try_iter()?.map(|each| value(&each?, &path)).collect::<PyResult<_>>().map(Value::Array)
+    } else {
+        fault(format!("a policy cannot hold {item:?}"))
+    }
+}

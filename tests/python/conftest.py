@@ -1,0 +1,39 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tickgate
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def clock():
+    return tickgate.ManualClock(1_800_000_000 * 10**9)
+
+
+@pytest.fixture
+def venue(clock):
+    """Opens a preset on the manual clock, at guard zero."""
+
+    def open_venue(name, tier=None):
+        return tickgate.Limiter(tickgate.Policy.venue(name, tier), clock=clock, guard=0)
+
+    return open_venue
+
+
+@pytest.fixture(scope="session")
+def compile_c(tmp_path_factory):
+    """Compiles a C file of the project against the static library, under sanitizers."""
+
+    def compile_file(source):
+        program = tmp_path_factory.mktemp("c") / Path(source).stem
+        flags = ["-std=c99", "-g", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Iinclude"]
+        sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        libraries = ["target/release/libtickgate.a", "-lpthread", "-ldl", "-lm"]
+        command = ["cc", *flags, *sanitizers, source, *libraries, "-o", program]
+        subprocess.run(command, cwd=ROOT, check=True)
+        return program
+
+    return compile_file

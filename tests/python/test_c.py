@@ -1,0 +1,11 @@
+import subprocess
+
+
+def test_the_c_api(compile_c):
+    result = subprocess.run([compile_c("tests/c/api.c")], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_c_example(compile_c):
+    output = subprocess.check_output([compile_c("examples/orders.c")], text=True)
+    assert output.startswith("sent 20 actions\n" * 3 + "actions has room again in ")

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+
+import pytest
+
+import tickgate
+from tickgate import Policy, PolicyError
+
+TEXT = '[limits.x]\nkind = "sliding-window"\nsize = 3\nperiod = "1500ms"\n[routes.r]\ncost.x = 1\n'
+
+
+def test_text_files_and_mappings_give_the_same_policy(tmp_path, clock):
+    path = tmp_path / "saved on windows.toml"
+    path.write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
+    limit = {"kind": "sliding-window", "size": 3, "period": 1.5, "guard": None}
+    mapping = {"limits": {"x": limit}, "routes": {"r": {"cost": {"x": 1}}}}
+    for policy in (Policy.from_toml(TEXT), Policy.load(path), Policy.from_dict(mapping)):
+        route = tickgate.Limiter(policy, clock=clock).route("r")
+        assert route.allow(3)
+        assert route.wait_time() == 1.575
+
+
+def test_a_policy_describes_itself():
+    policy = Policy.venue("Kotova", tier=750)
+    assert (policy.name, policy.tier, policy.tiers[-1]) == ("kotova", "750", "5000")
+    assert policy.limits[0] == "units"
+    assert "order.replay" in policy.routes
+    assert {"bulk", "kotova", "kucoin"} <= set(Policy.venues())
+    route = tickgate.Limiter(policy, clock=tickgate.ManualClock()).route("POST /x/v1/quote")
+    assert route.costs(2) == {"fanout": 2, "units": 2}
+    assert repr(route) == "<Route POST /x/v1/quote: fanout=1, units=1>"
+    assert repr(route.limiter) == "<Limiter on <Policy kotova at tier 750>>"
+
+
+def test_faults_have_their_line_and_cause(tmp_path):
+    with pytest.raises(PolicyError, match=r"^line 3: unknown field `szie`") as error:
+        Policy.from_toml(TEXT.replace("size", "szie"))
+    assert error.value.line == 3
+    assert isinstance(error.value, ValueError)
+    with pytest.raises(FileNotFoundError, match=r"missing\.toml"):
+        Policy.load(tmp_path / "missing.toml")
+    with pytest.raises(PolicyError, match=r"limits\.x\.size"):
+        Policy.from_dict({"limits": {"x": {"kind": "cap", "size": 10**30}}})
+    endless = {}
+    endless["limits"] = endless
+    with pytest.raises(TypeError, match="nested too deeply"):
+        Policy.from_dict(endless)
+
+
+def test_the_stubs_match_the_module(tmp_path):
+    command = [sys.executable, "-m", "mypy.stubtest", "tickgate"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
