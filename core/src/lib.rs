@@ -21,7 +21,10 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod allocation;
+mod backoff;
 mod budget;
+mod feedback;
 mod keys;
 mod kinds;
 mod limit;
@@ -30,10 +33,15 @@ mod meter;
 mod permit;
 mod refusal;
 mod route;
+mod session;
+mod sizing;
 mod state;
 mod time;
 
+pub use allocation::{Allocation, AllocationError};
+pub use backoff::Backoff;
 pub use budget::{Budget, LocalBudget};
+pub use feedback::{Feedback, Report, Reset};
 pub use keys::Keys;
 pub use limit::{Kind, Limit, LimitError, MAX_SPAN, Share};
 pub use memory::{Atomic, Local, Memory, Word};
@@ -41,5 +49,6 @@ pub use meter::{Meter, Usage};
 pub use permit::Permit;
 pub use refusal::Refusal;
 pub use route::{Cost, MAX_COSTS, Route};
+pub use session::{Action, Pacing, Session};
 pub use state::{Line, State};
 pub use time::{END_OF_TIME, Time, nanos};

@@ -64,7 +64,7 @@ pub enum LimitError {
     TooLong(&'static str),
     #[error("a bucket of this size would take over ten years to fill")]
     SlowBucket,
-    #[error("the reserve ({reserve}) must be less than the size ({size})")]
+    #[error("the reserve ({reserve}) must be less than the size ({size}) and than 2^31 - 1")]
     Reserve { reserve: u32, size: u32 },
     #[error("a clock window's guard must be less than half of its period")]
     WideGuard,
@@ -74,6 +74,8 @@ pub enum LimitError {
     Repeated,
     #[error("only a cap holds slots that can be released")]
     NotACap,
+    #[error("the report cannot be true of it: a count is above the size, or the reset too far off")]
+    Impossible,
 }
 
 impl LimitError {
@@ -84,7 +86,7 @@ impl LimitError {
             Self::SlowBucket => "size",
             Self::Reserve { .. } => "reserve",
             Self::WideGuard => "guard",
-            Self::Costs | Self::Repeated | Self::NotACap => "kind",
+            Self::Costs | Self::Repeated | Self::NotACap | Self::Impossible => "kind",
         }
     }
 }
@@ -135,25 +137,34 @@ impl<'a> Limit<'a> {
         Rule::new(self, 0).map(drop)
     }
 
+    /// How long the limit takes to recover fully, its guard aside. A plain cap never does.
+    pub const fn recovery(&self) -> Option<Duration> {
+        match self.kind {
+            Kind::SlidingWindow { period }
+            | Kind::ClockWindow { period }
+            | Kind::AnchoredWindow { period } => Some(period),
+            Kind::TokenBucket { refill, period } => match period.checked_mul(self.size) {
+                Some(for_one_a_period) => for_one_a_period.checked_div(refill),
+                None => None,
+            },
+            Kind::Cap { expires } => expires,
+        }
+    }
+
     /// The guard in force: the one given, or the default. Caps have none.
     pub const fn effective_guard(&self) -> Duration {
-        const fn min(a: u128, b: u128) -> u128 {
-            if a < b { a } else { b }
-        }
-        let (recovery, most) = match (self.kind, self.guard) {
-            (Kind::Cap { .. }, _) => return Duration::ZERO,
-            (_, Some(guard)) => return guard,
-            (Kind::SlidingWindow { period } | Kind::AnchoredWindow { period }, _) => {
-                (period.as_nanos(), u128::MAX)
-            }
-            (Kind::ClockWindow { period }, _) => (period.as_nanos(), period.as_nanos() / 4),
-            (Kind::TokenBucket { refill, period }, _) => {
-                let refill = if refill == 0 { 1 } else { refill as u128 };
-                (nanos(period) as u128 * self.size as u128 / refill, u128::MAX)
-            }
+        let recovery = match (self.kind, self.guard, self.recovery()) {
+            (Kind::Cap { .. }, ..) | (_, None, None) => return Duration::ZERO,
+            (_, Some(guard), _) => return guard,
+            (_, None, Some(recovery)) => nanos(recovery),
         };
-        let guard = if recovery / 20 < 20_000_000 { 20_000_000 } else { recovery / 20 };
-        Duration::from_nanos(min(min(guard, 1_000_000_000), most) as u64)
+        let guard = match recovery / 20 {
+            ..20_000_000 => 20_000_000,
+            1_000_000_000.. => 1_000_000_000,
+            twentieth => twentieth,
+        };
+        let too_wide = matches!(self.kind, Kind::ClockWindow { .. }) && guard > recovery / 4;
+        Duration::from_nanos(if too_wide { recovery / 4 } else { guard })
     }
 
     /// How many words of ring the limit wants. They keep it exact up to a size of 4,000.

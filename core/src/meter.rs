@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 use crate::kinds::{Ask, Counter, Refund, Rule, with_counter};
+use crate::sizing::Sizing;
 use crate::time::Moment;
 use crate::{Cost, END_OF_TIME, Kind, Limit, LimitError, Memory, State, Time, Word, nanos};
 
@@ -10,7 +11,10 @@ use crate::{Cost, END_OF_TIME, Kind, Limit, LimitError, Memory, State, Time, Wor
 #[derive(Clone, Copy)]
 pub(crate) struct Spec<'a> {
     pub rule: Rule,
-    sizing: Sizing,
+    pub sizing: Sizing,
+    pub guard: u64,
+    /// The furthest off that a reported reset can be.
+    pub recovery: u64,
     pub is_cap: bool,
     pub name: &'a str,
 }
@@ -21,6 +25,12 @@ impl<'a> Spec<'a> {
             Ok(rule) => Ok(Self {
                 rule,
                 sizing: Sizing { size: limit.size, reserve: limit.reserve },
+                guard: nanos(limit.effective_guard()),
+                recovery: match (limit.kind, limit.recovery()) {
+                    // A bucket's follows its size, which may change.
+                    (Kind::TokenBucket { .. }, _) | (_, None) => END_OF_TIME,
+                    (_, Some(recovery)) => nanos(recovery),
+                },
                 is_cap: matches!(limit.kind, Kind::Cap { .. }),
                 name: limit.name,
             }),
@@ -31,28 +41,6 @@ impl<'a> Spec<'a> {
     /// The most that may be in use under the policy's own size and reserve.
     pub const fn room(&self, urgent: bool) -> u32 {
         self.sizing.room(urgent)
-    }
-}
-
-/// In the line: `reserve + 1:32 | size:32`, where a zero field stands for the policy's value.
-#[derive(Clone, Copy)]
-struct Sizing {
-    size: u32,
-    reserve: u32,
-}
-
-impl Sizing {
-    #[inline(always)]
-    fn changed_by(self, bits: u64) -> Self {
-        Self {
-            size: if bits as u32 == 0 { self.size } else { bits as u32 },
-            reserve: ((bits >> 32) as u32).checked_sub(1).unwrap_or(self.reserve),
-        }
-    }
-
-    #[inline(always)]
-    const fn room(self, urgent: bool) -> u32 {
-        if urgent { self.size } else { self.size.saturating_sub(self.reserve) }
     }
 }
 
@@ -102,6 +90,16 @@ impl<'a, M: Memory> Meter<'a, M> {
         self.spec.name
     }
 
+    /// The guard in force.
+    pub fn guard(&self) -> Duration {
+        Duration::from_nanos(self.spec.guard)
+    }
+
+    /// Whether the limit is a cap.
+    pub fn is_cap(&self) -> bool {
+        self.spec.is_cap
+    }
+
     /// How much is in use. Looking changes nothing.
     pub fn usage(&self, time: impl Time) -> Usage {
         let at = Moment::read(time);
@@ -118,26 +116,6 @@ impl<'a, M: Memory> Meter<'a, M> {
         }
     }
 
-    /// Changes the size and keeps the usage.
-    pub fn set_size(&self, size: u32) -> Result<(), LimitError> {
-        self.check_size(size)?;
-        self.state.line.sizing.change(|bits| Some(bits >> 32 << 32 | u64::from(size)));
-        Ok(())
-    }
-
-    /// Says whether [`set_size`](Self::set_size) would accept `size`.
-    pub fn check_size(&self, size: u32) -> Result<(), LimitError> {
-        self.spec.rule.check_size(size, self.sizing().reserve)
-    }
-
-    /// Keeps `reserve` units for urgent routes.
-    pub fn set_reserve(&self, reserve: u32) -> Result<(), LimitError> {
-        self.spec.rule.check_size(self.sizing().size, reserve)?;
-        let field = (u64::from(reserve) + 1) << 32;
-        self.state.line.sizing.change(|bits| Some(field | u64::from(bits as u32)));
-        Ok(())
-    }
-
     /// Admits nothing for this long, urgent or not. A pause never shortens an earlier one.
     pub fn pause(&self, duration: Duration, time: impl Time) {
         let until = (Moment::read(time).now + nanos(duration)).min(END_OF_TIME);
@@ -151,6 +129,7 @@ impl<'a, M: Memory> Meter<'a, M> {
 
     /// Takes the size, reserve and pause of `other`, a key of the same limit.
     pub fn follow(&self, other: &Self) {
+        self.state.line.size_sources.set(other.state.line.size_sources.get());
         self.state.line.sizing.set(other.state.line.sizing.get());
         self.state.line.paused_until.set(other.state.line.paused_until.get());
     }
@@ -178,21 +157,9 @@ impl<'a, M: Memory> Meter<'a, M> {
     pub fn clear(&self, time: impl Time) {
         let at = Moment::read(time);
         self.state.line.cleared_before.set(at.now + 1);
+        self.state.line.report.set(0);
+        self.state.line.strikes.set(0);
         with_counter!(&self.spec.rule, counter => counter.clear(self.state, at));
-    }
-
-    #[inline(always)]
-    fn sizing(&self) -> Sizing {
-        self.spec.sizing.changed_by(self.state.line.sizing.get())
-    }
-
-    /// The most that may be in use now, given that the policy says `usual`.
-    #[inline(always)]
-    pub(crate) fn room(&self, usual: u32, urgent: bool) -> u64 {
-        match self.state.line.sizing.get() {
-            0 => usual.into(),
-            bits => self.spec.sizing.changed_by(bits).room(urgent).into(),
-        }
     }
 
     /// Compared as signed, any time past the end of time is paused too.
@@ -205,10 +172,14 @@ impl<'a, M: Memory> Meter<'a, M> {
         with_counter!(&self.spec.rule, counter => counter.fits_at(self.state, ask, at))
     }
 
+    pub(crate) fn was_cleared_since(&self, time: u64) -> bool {
+        time < self.state.line.cleared_before.get()
+    }
+
     pub(crate) fn refund(&self, refund: Refund, at: Moment) {
         // A plain cap tells its generations apart exactly, even within one instant.
-        let cleared = refund.admitted_at < self.state.line.cleared_before.get()
-            && !matches!(self.spec.rule, Rule::Cap(_));
+        let cleared =
+            self.was_cleared_since(refund.admitted_at) && !matches!(self.spec.rule, Rule::Cap(_));
         if refund.units > 0 && !cleared {
             with_counter!(&self.spec.rule, counter => counter.refund(self.state, refund, at));
         }

@@ -2,7 +2,7 @@
 
 use crate::kinds::Refund;
 use crate::time::Moment;
-use crate::{Cost, MAX_COSTS, Memory, Route, Time};
+use crate::{Cost, Feedback, MAX_COSTS, Memory, Route, Time};
 
 /// The receipt for one admission. Dropping it changes nothing: the request stays charged.
 ///
@@ -14,6 +14,8 @@ pub struct Permit<'r, M: Memory> {
     n: u32,
     /// How many of the `n` items have not been refunded.
     items: u32,
+    /// Once it is settled or cancelled, only cap slots can still go back.
+    closed: bool,
     /// For each of the route's costs: what its kind noted, and the units given back so far.
     receipts: [u64; MAX_COSTS],
     returned: [u32; MAX_COSTS],
@@ -27,7 +29,7 @@ impl<'r, M: Memory> Permit<'r, M> {
         admitted_at: u64,
         receipts: [u64; MAX_COSTS],
     ) -> Self {
-        Self { route, admitted_at, n, items: n, receipts, returned: [0; MAX_COSTS] }
+        Self { route, admitted_at, n, items: n, closed: false, receipts, returned: [0; MAX_COSTS] }
     }
 
     /// When the request was admitted.
@@ -35,40 +37,93 @@ impl<'r, M: Memory> Permit<'r, M> {
         self.admitted_at
     }
 
+    /// Whether it has been settled or cancelled.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
     /// The request was never sent: its whole cost goes back.
     pub fn cancel(&mut self, time: impl Time) {
-        self.give_back(time, |_| u64::MAX);
+        self.refund_each(time, |_| u64::MAX);
+        self.closed = true;
     }
 
     /// `n` of the request's items were left out: their cost goes back, and any flat cost stays.
     pub fn refund(&mut self, n: u32, time: impl Time) {
         let n = n.min(self.items);
         self.items -= n;
-        self.give_back(time, |cost| u64::from(cost.each) * u64::from(n));
+        self.refund_each(time, |cost| u64::from(cost.each) * u64::from(n));
     }
 
     /// The request cost less on one limit: `units` go back there. Returns `false` if the route
     /// does not charge that limit.
     #[must_use]
     pub fn refund_to(&mut self, limit: &str, units: u32, time: impl Time) -> bool {
-        self.give_back(time, |cost| if cost.meter.name() == limit { units.into() } else { 0 });
-        self.route.costs(0).any(|(name, _)| name == limit)
+        self.refund_each(time, |cost| if cost.meter.name() == limit { units.into() } else { 0 });
+        self.route.meters().any(|meter| meter.name() == limit)
     }
 
     /// Gives back `slots` on each cap, or all that the permit holds.
     pub fn release(&mut self, slots: Option<u32>, time: impl Time) {
-        let slots = slots.map_or(u64::MAX, u64::from);
-        self.give_back(time, |cost| if cost.meter.spec.is_cap { slots } else { 0 });
+        let (slots, at) = (slots.map_or(u64::MAX, u64::from), Moment::read(time));
+        for mut charge in self.charges().filter(|charge| charge.cost.meter.is_cap()) {
+            charge.give_back(slots, at);
+        }
     }
 
-    fn give_back(&mut self, time: impl Time, wanted: impl Fn(&Cost<M>) -> u64) {
-        let (at, admitted_at) = (Moment::read(time), self.admitted_at);
-        let records = self.receipts.iter().zip(&mut self.returned);
-        for (cost, (&receipt, returned)) in self.route.costs.iter().zip(records) {
-            let held = cost.units(self.n) - u64::from(*returned);
-            let units = wanted(cost).min(held);
-            *returned += units as u32;
-            cost.meter.refund(Refund { units, held, admitted_at, receipt }, at);
+    /// The venue has answered. `feedback` is asked about each of [`Route::meters`], by position.
+    pub fn settle(&mut self, time: impl Time, mut feedback: impl FnMut(usize) -> Feedback) {
+        if core::mem::replace(&mut self.closed, true) {
+            return;
         }
+        let at = Moment::read(time);
+        for (position, mut charge) in self.charges().enumerate() {
+            let (Feedback { cost, report }, meter) = (feedback(position), &charge.cost.meter);
+            let cost = cost.map_or(charge.held(), u64::from);
+            meter.charge(cost.saturating_sub(charge.held()) as u32, at);
+            charge.give_back(charge.held().saturating_sub(cost), at);
+            meter.settle(charge.held(), charge.receipt, charge.admitted_at, report, at);
+        }
+    }
+
+    fn refund_each(&mut self, time: impl Time, wanted: impl Fn(&Cost<M>) -> u64) {
+        if !self.closed {
+            let at = Moment::read(time);
+            self.charges().for_each(|mut charge| charge.give_back(wanted(charge.cost), at));
+        }
+    }
+
+    fn charges(&mut self) -> impl Iterator<Item = Charge<'_, 'r, M>> {
+        let (n, admitted_at) = (self.n, self.admitted_at);
+        let records = self.receipts.iter().zip(&mut self.returned);
+        self.route.costs.iter().zip(records).map(move |(cost, (&receipt, returned))| Charge {
+            cost,
+            n,
+            admitted_at,
+            receipt,
+            returned,
+        })
+    }
+}
+
+/// A permit's part in one limit.
+struct Charge<'p, 'r, M: Memory> {
+    cost: &'r Cost<'r, M>,
+    n: u32,
+    admitted_at: u64,
+    receipt: u64,
+    returned: &'p mut u32,
+}
+
+impl<M: Memory> Charge<'_, '_, M> {
+    fn held(&self) -> u64 {
+        self.cost.units(self.n) - u64::from(*self.returned)
+    }
+
+    fn give_back(&mut self, wanted: u64, at: Moment) {
+        let (held, admitted_at, receipt) = (self.held(), self.admitted_at, self.receipt);
+        let units = wanted.min(held);
+        *self.returned += units as u32;
+        self.cost.meter.refund(Refund { units, held, admitted_at, receipt }, at);
     }
 }

@@ -113,7 +113,7 @@ impl<'a, M: Memory> Route<'a, M> {
         // With one order for all routes, racing requests meet at their first common limit and the
         // loser has nothing to undo. Logs go last, since they are the slowest to refund.
         route.costs.sort_unstable_by_key(|cost| {
-            (matches!(cost.meter.spec.rule, Rule::Log(_)), cost.meter.name())
+            (matches!(cost.meter.spec.rule, Rule::Log(_) | Rule::Anchored(_)), cost.meter.name())
         });
         if route.costs.is_empty() { Err(LimitError::Costs) } else { Ok(route) }
     }
@@ -130,6 +130,18 @@ impl<'a, M: Memory> Route<'a, M> {
     /// Whether the route may spend reserves.
     pub fn is_urgent(&self) -> bool {
         self.costs.iter().any(|cost| cost.urgent)
+    }
+
+    /// The limits that it charges.
+    pub fn meters(&self) -> impl Iterator<Item = &Meter<'a, M>> {
+        self.costs.iter().map(|cost| &cost.meter)
+    }
+
+    /// Frees the cap slots of a request of `n` items, without its permit.
+    pub fn release(&self, n: u32, time: impl Time) {
+        for cost in &self.costs {
+            let _ = cost.meter.release(cost.units(n) as u32, time); // Other kinds hold no slots.
+        }
     }
 
     /// Each limit's name, and what a request of `n` items costs there.

@@ -2,21 +2,26 @@
 
 use crate::{Atomic, Local, Memory};
 
-/// The cache line of one limit, or of one key of a keyed limit.
+/// The state of one limit, or of one key of a keyed limit. Admission touches only its first cache
+/// line.
 #[repr(C, align(64))]
 pub struct Line<M: Memory> {
     /// The usage, laid out by each kind.
     pub(crate) wide: M::Wide,
-    /// What the venue has reported about a window.
+    /// What replies have shown, laid out by each kind.
     pub(crate) report: M::Wide,
     /// A token bucket's usage when 64 bits hold it; for windows, a fact that saves work.
     pub(crate) narrow: M::Narrow,
     /// Nothing is admitted before this time. At most `END_OF_TIME`.
     pub(crate) paused_until: M::Narrow,
-    /// Changes to the policy's size and reserve: see `meter::Sizing`.
+    /// Changes to the policy's size and reserve: see `sizing`.
     pub(crate) sizing: M::Narrow,
     /// Permits from before this time belong to a connection that has ended.
     pub(crate) cleared_before: M::Narrow,
+    /// The run of refusals that backoff follows: see `backoff`.
+    pub(crate) strikes: M::Wide,
+    /// The sizes that the user and the venue have given: see `sizing`.
+    pub(crate) size_sources: M::Narrow,
 }
 
 macro_rules! unused_line {
@@ -28,6 +33,8 @@ macro_rules! unused_line {
             paused_until: $narrow,
             sizing: $narrow,
             cleared_before: $narrow,
+            strikes: $wide,
+            size_sources: $narrow,
         }
     };
 }

@@ -54,6 +54,17 @@ pub fn required<T>(pointer: Option<T>, name: &str) -> Result<T, Failure> {
     pointer.ok_or_else(|| Failure::argument(name, "is null"))
 }
 
+/// # Safety
+/// Unless it is null, `start` must point to `length` values that last for `'a`.
+pub unsafe fn slice<'a, T>(start: *const T, length: usize, name: &str) -> Result<&'a [T], Failure> {
+    match (start.is_null(), length) {
+        (_, 0) => Ok(&[]),
+        (true, _) => Err(Failure::argument(name, "is null")),
+        // SAFETY: the caller has promised it.
+        (false, _) => Ok(unsafe { std::slice::from_raw_parts(start, length) }),
+    }
+}
+
 /// Writes what `make` returns to `out`. Nothing is made if there is nowhere to put it.
 #[inline(always)]
 pub fn output<T>(

@@ -6,11 +6,14 @@
 //! a pointer that may be null.
 #![allow(non_camel_case_types, reason = "these are the names that C sees")]
 
+mod allocation;
 mod args;
 mod clock;
 mod form;
 mod limiter;
 mod permit;
 mod policy;
+mod reply;
 mod route;
+mod session;
 mod status;

@@ -1,7 +1,7 @@
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use tickgate::{Clock, Limiter, Local, Options, Snapshot};
+use tickgate::{Clock, Limiter, Local, Observation, Options, Snapshot};
 
 use crate::args::{nanos, output, required, tickgate_name, tickgate_text};
 use crate::clock::tickgate_clock;
@@ -20,6 +20,8 @@ pub struct tickgate_options<'a> {
     clock: Option<&'a tickgate_clock>,
     /// Optional: overrides every limit's guard.
     guard: Option<&'a u64>,
+    /// Optional: makes the jitter of backoff repeatable, as it already is on a manual clock.
+    seed: Option<&'a u64>,
     /// Runs the same logic without atomic instructions, for one thread at a time.
     single_owner: bool,
 }
@@ -69,6 +71,19 @@ impl From<Snapshot<'_>> for tickgate_usage {
     }
 }
 
+/// What the venue has said about a limit. Each field is optional.
+#[repr(C)]
+pub struct tickgate_observation<'a> {
+    /// The units in use.
+    used: Option<&'a u32>,
+    /// The units left, if the venue gives those instead.
+    remaining: Option<&'a u32>,
+    /// How long until the window ends.
+    reset: Option<&'a u64>,
+    /// The limit's size, which is adopted.
+    size: Option<&'a u32>,
+}
+
 /// Evaluates `$body`, which may use `?`, with `$limiter` bound to what it points to.
 macro_rules! on_limiter {
     ($limiter:ident => $body:expr) => {
@@ -95,6 +110,9 @@ pub extern "C" fn tickgate_limiter_new(
         }
         if let Some(&guard) = given.guard {
             options = options.guard(Duration::from_nanos(guard));
+        }
+        if let Some(&seed) = given.seed {
+            options = options.seed(seed);
         }
         Ok(Box::new(tickgate_limiter(match given.single_owner {
             false => Either::Atomic(Limiter::open(policy, options)?),
@@ -172,7 +190,8 @@ pub unsafe extern "C" fn tickgate_limiter_snapshot(
     on_limiter!(limiter => output(out, || write(limiter.snapshot())))
 }
 
-/// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept.
+/// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept. The venue's
+/// reports can lower the size, but never raise it above this.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickgate_limiter_set_size(
     limiter: Option<&tickgate_limiter>,
@@ -234,6 +253,28 @@ pub extern "C" fn tickgate_limiter_release(
     key: tickgate_text,
 ) -> tickgate_status {
     on_limiter!(limiter => limiter.release(limit.required("limit")?, slots, key.optional("key")?))
+}
+
+/// Takes a report from elsewhere, such as a status endpoint. On a cap it sets the count; on other
+/// kinds it can only reveal traffic that went past the limiter. `key` is optional unless the limit
+/// is keyed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_observe(
+    limiter: Option<&tickgate_limiter>,
+    limit: tickgate_text,
+    seen: Option<&tickgate_observation>,
+    key: tickgate_text,
+) -> tickgate_status {
+    let observation = |seen: &tickgate_observation| Observation {
+        used: seen.used.copied(),
+        remaining: seen.remaining.copied(),
+        reset: seen.reset.copied().map(Duration::from_nanos),
+        size: seen.size.copied(),
+    };
+    on_limiter!(limiter => {
+        let seen = observation(required(seen, "seen")?);
+        limiter.observe(limit.required("limit")?, seen, key.optional("key")?)
+    })
 }
 
 /// The connection called `key` has ended: its limits start afresh, and its routes stay valid for a

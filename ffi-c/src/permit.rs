@@ -11,7 +11,7 @@ pub type Held = Either<Permit<'static>, Permit<'static, Local>>;
 
 /// The receipt for one admission, in the caller's memory. It needs no freeing, and forgetting it
 /// leaves the request charged. It may be moved, but of two copies only one may be used. All zero is
-/// an empty permit, on which every call does nothing.
+/// an empty permit, which has nothing to give back.
 #[repr(C)]
 pub struct tickgate_permit {
     /// Private: not zero while `contents` holds a permit.

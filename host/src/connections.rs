@@ -20,12 +20,8 @@ impl<M: Form> Connection<M> {
         self.0.iter().find(|&&(position, _)| position == limit).map(|(_, table)| table.meter())
     }
 
-    pub fn meters(&self) -> impl Iterator<Item = Meter<'_, M>> {
-        self.0.iter().map(|(_, table)| table.meter())
-    }
-
     fn has_recovered(&self, clock: &Clock) -> bool {
-        let mut usages = self.meters().map(|meter| meter.usage(clock));
+        let mut usages = self.0.iter().map(|(_, table)| table.meter().usage(clock));
         usages.all(|usage| usage.used == 0 && usage.paused == Duration::ZERO)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{LimitError, PolicyError, Refusal};
+use crate::{AllocationError, LimitError, PolicyError, Refusal};
 
 /// A fault in setting up or steering a limiter. Admission itself fails only with a [`Refusal`].
 #[derive(Debug, thiserror::Error)]
@@ -11,6 +11,10 @@ use crate::{LimitError, PolicyError, Refusal};
 pub enum Error {
     #[error(transparent)]
     Policy(#[from] PolicyError),
+    #[error(transparent)]
+    Allocation(#[from] AllocationError),
+    #[error("the policy has no `[sub_accounts]`")]
+    NoSubAccounts,
     #[error("the policy has no route {0:?}")]
     UnknownRoute(String),
     #[error("{route:?} is on more than one host; ask for one of: {}", .choices.join(", "))]

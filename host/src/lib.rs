@@ -18,23 +18,30 @@
 //! # Ok::<(), tickgate::Error>(())
 //! ```
 
+mod allocation;
 mod clock;
 mod connections;
 mod error;
 mod limiter;
 mod permit;
 mod policy;
+mod reply;
 mod route;
+mod session;
 mod table;
 
+pub use allocation::Allocation;
 pub use clock::{Clock, ManualClock};
 pub use error::Error;
-pub use limiter::{Limiter, Options, Snapshot, rate};
+pub use limiter::{Limiter, Observation, Options, Snapshot, rate};
 pub use permit::{Permit, ScopedPermit};
 pub use policy::{Policy, PolicyError, Scope};
+pub use reply::Outcome;
 pub use route::Route;
+pub use session::Session;
 pub use table::Form;
 pub use tickgate_core::{
-    self as core, Atomic, Budget, Kind, Limit, LimitError, Local, LocalBudget, Refusal, Time, Usage,
+    self as core, Action, AllocationError, Atomic, Budget, Kind, Limit, LimitError, Local,
+    LocalBudget, Pacing, Refusal, Time, Usage,
 };
 pub use toml;

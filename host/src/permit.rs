@@ -4,11 +4,13 @@ use std::ops::{Deref, DerefMut};
 
 use tickgate_core::Atomic;
 
-use crate::{Clock, Error, Form, Route};
+use crate::reply::{self, Reply};
+use crate::{Clock, Error, Form, Outcome, Route};
 
 /// The receipt for one admission. Dropping it changes nothing: the request stays charged.
 ///
-/// Nothing goes back twice, and a refund goes to the window that was charged, or nowhere.
+/// It is settled or cancelled once, after which only its cap slots can still go back. A refund goes
+/// to the window that was charged, or nowhere.
 pub struct Permit<'r, M: Form = Atomic> {
     core: tickgate_core::Permit<'r, M>,
     route: &'r Route<M>,
@@ -28,6 +30,29 @@ impl<'r, M: Form> Permit<'r, M> {
     /// When the request was admitted, on the limiter's clock.
     pub fn admitted_at(&self) -> u64 {
         self.core.admitted_at()
+    }
+
+    /// Does all that an HTTP reply calls for, by the policy's rules: refunds, reports and pauses.
+    ///
+    /// Header names may be in any case. Values that are missing, malformed or absurd are ignored.
+    /// A repeat changes nothing, but still says what the reply means.
+    pub fn settle(
+        &mut self,
+        status: u16,
+        headers: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        body: impl AsRef<[u8]>,
+    ) -> Outcome<'r> {
+        let mut reply = Reply::new(Some(status), body.as_ref());
+        let wanted = &self.route.limiter().policy().replies().headers;
+        for (name, value) in headers {
+            reply.add_header(wanted, name.as_ref(), value.as_ref());
+        }
+        reply::settle(self.route, &mut self.core, &reply)
+    }
+
+    /// [`settle`](Self::settle) for the reply to a WebSocket message.
+    pub fn settle_message(&mut self, body: impl AsRef<[u8]>) -> Outcome<'r> {
+        reply::settle(self.route, &mut self.core, &Reply::new(None, body.as_ref()))
     }
 
     /// The request was never sent: its whole cost goes back.

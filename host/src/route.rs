@@ -4,6 +4,7 @@ use std::mem::transmute;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tickgate_core::{Atomic, Refusal, Route as Core, Time};
 
 use crate::connections::Connection;
@@ -20,7 +21,9 @@ pub struct Route<M: Form = Atomic> {
     clock: Clock,
     /// Borrows from `limiter` and `_connection`; its lifetime is never handed out.
     core: Core<'static, M>,
-    position: usize,
+    pub(crate) position: usize,
+    /// The position in the policy of each of the route's meters.
+    pub(crate) limits: SmallVec<[usize; 4]>,
     limiter: Limiter<M>,
     _connection: Option<Arc<Connection<M>>>,
 }
@@ -36,7 +39,10 @@ impl<M: Form> Route<M> {
     ) -> Self {
         // SAFETY: tables never move their memory or their names, and this route keeps them alive.
         let core = unsafe { transmute::<Core<'_, M>, Core<'static, M>>(core) };
-        Self { clock: limiter.clock().clone(), core, position, limiter, _connection: connection }
+        let limits =
+            core.meters().flat_map(|meter| limiter.policy().position(meter.name())).collect();
+        let clock = limiter.clock().clone();
+        Self { clock, core, position, limits, limiter, _connection: connection }
     }
 
     /// Its name in the policy.
@@ -123,7 +129,7 @@ impl<M: Form> Route<M> {
     }
 
     #[inline(always)]
-    fn core(&self) -> &Core<'_, M> {
+    pub(crate) fn core(&self) -> &Core<'_, M> {
         &self.core
     }
 }

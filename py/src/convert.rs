@@ -1,5 +1,6 @@
 //! Python values as arguments, with errors that name what was wrong.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
@@ -78,6 +79,11 @@ impl FromPyObject<'_, '_> for Label {
             _ => Err(PyTypeError::new_err(format!("expected a str or an int, not {:?}", *value))),
         }
     }
+}
+
+/// No lock is held while Python code runs, so waiting for one cannot deadlock with the GIL.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn text(label: &Option<Label>) -> Option<&str> {

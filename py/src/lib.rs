@@ -1,22 +1,27 @@
 //! The Python binding. It converts values and decides nothing.
 
+mod allocation;
 mod clock;
 mod convert;
 mod errors;
 mod limiter;
 mod permit;
 mod policy;
+mod reply;
 mod route;
+mod session;
 
 #[pyo3::pymodule(gil_used = false)]
 mod _tickgate {
     #[pymodule_export]
     use crate::{
+        allocation::Allocation,
         clock::ManualClock,
         limiter::Limiter,
         permit::Permit,
         policy::Policy,
         route::{Route, rate},
+        session::Session,
     };
 
     #[pymodule_export]

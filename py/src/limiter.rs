@@ -1,30 +1,40 @@
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tickgate::Options;
+use tickgate::{Observation, Options};
 
 use crate::clock::ManualClock;
 use crate::convert::{Count, Label, Seconds, seconds, text};
 use crate::errors::OrRaise;
-use crate::policy::Policy;
+use crate::policy::{Policy, table};
 use crate::route::Route;
+use crate::session::Session;
 
 /// The budget of one policy. Any number of threads may use it.
 ///
-/// `clock` replaces the machine's time. `guard`, in seconds, overrides every limit's guard.
+/// `clock` replaces the machine's time. `guard`, in seconds, overrides every limit's guard. `seed`
+/// makes the jitter of backoff repeatable, as it already is on a manual clock.
 #[pyclass(frozen, module = "tickgate")]
 pub struct Limiter(pub tickgate::Limiter);
 
 #[pymethods]
 impl Limiter {
     #[new]
-    #[pyo3(signature = (policy, *, clock = None, guard = None))]
-    fn new(policy: &Policy, clock: Option<&ManualClock>, guard: Option<Seconds>) -> PyResult<Self> {
+    #[pyo3(signature = (policy, *, clock = None, guard = None, seed = None))]
+    fn new(
+        policy: &Policy,
+        clock: Option<&ManualClock>,
+        guard: Option<Seconds>,
+        seed: Option<u64>,
+    ) -> PyResult<Self> {
         let mut options = Options::default();
         if let Some(clock) = clock {
             options = options.clock(&clock.0);
         }
         if let Some(guard) = guard {
             options = options.guard(guard.0);
+        }
+        if let Some(seed) = seed {
+            options = options.seed(seed);
         }
         tickgate::Limiter::open(&policy.0, options).map(Self).or_raise()
     }
@@ -63,6 +73,8 @@ impl Limiter {
     }
 
     /// Resize `limit`, and the limits whose sizes follow it. Usage is kept.
+    ///
+    /// The venue's reports can lower the size, but never raise it above this.
     fn set_size(&self, limit: &str, size: Count) -> PyResult<()> {
         self.0.set_size(limit, size.0).or_raise()
     }
@@ -102,6 +114,41 @@ impl Limiter {
     #[pyo3(text_signature = "($self, limit, n=1, key=None)")]
     fn release(&self, limit: &str, n: Count, key: Option<Label>) -> PyResult<()> {
         self.0.release(limit, n.0, text(&key)).or_raise()
+    }
+
+    /// Take a report from elsewhere, such as a status endpoint. `reset` is in seconds from now.
+    ///
+    /// On a cap it sets the count; on other kinds it can only reveal traffic that went past the
+    /// limiter.
+    #[pyo3(signature = (limit, used = None, reset = None, *, remaining = None, size = None, key = None))]
+    fn observe(
+        &self,
+        limit: &str,
+        used: Option<Count>,
+        reset: Option<Seconds>,
+        remaining: Option<Count>,
+        size: Option<Count>,
+        key: Option<Label>,
+    ) -> PyResult<()> {
+        let [used, remaining, size] =
+            [used, remaining, size].map(|count| count.map(|count| count.0));
+        let seen = Observation { used, remaining, size, reset: reset.map(|reset| reset.0) };
+        self.0.observe(limit, seen, text(&key)).or_raise()
+    }
+
+    /// A pacer for the WebSocket connection called `key`, which connects by the route `connect`.
+    ///
+    /// `settings` override the durations of the policy's `[session]`, in seconds.
+    #[pyo3(signature = (connect, key, **settings))]
+    fn session(
+        &self,
+        connect: &str,
+        key: Label,
+        settings: Option<&Bound<PyDict>>,
+    ) -> PyResult<Session> {
+        let changes = settings.map(|given| table(given.as_mapping(), &["session"])).transpose()?;
+        let pacing = self.0.policy().pacing(changes.unwrap_or_default()).or_raise()?;
+        Ok(Session(self.0.session(connect, &key.0, Some(pacing)).or_raise()?.into()))
     }
 
     /// The connection called `key` has ended: its limits start afresh.

@@ -1,19 +1,20 @@
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tickgate::Refusal;
 
-use crate::convert::Count;
+use crate::convert::{Count, lock};
 use crate::errors::OrRaise;
+use crate::reply::{self, Text};
 use crate::route::Route;
 
 /// The receipt for one admission. Dropping it changes nothing: the request stays charged.
 ///
-/// Nothing goes back twice. Leaving a `with` block releases its cap slots.
+/// It is settled or cancelled once. Its cap slots go back on `release`, or at the end of `with`.
 #[pyclass(frozen, module = "tickgate")]
 pub struct Permit {
-    /// Borrows from `route`. The lock is never held while Python runs.
+    /// Borrows from `route`.
     permit: Mutex<tickgate::Permit<'static>>,
     route: Py<Route>,
 }
@@ -30,34 +31,59 @@ impl Permit {
         let kept: &'static _ = unsafe { &*std::ptr::from_ref(&route.get().0) };
         Ok(Self { permit: Mutex::new(admit(kept)?), route: route.clone().unbind() })
     }
-
-    fn lock(&self) -> MutexGuard<'_, tickgate::Permit<'static>> {
-        self.permit.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 #[pymethods]
 impl Permit {
+    /// Do all that an HTTP reply calls for: refunds, reports and pauses.
+    ///
+    /// `headers` is any mapping, or pairs. Values that are missing, malformed or absurd are ignored.
+    #[pyo3(signature = (status, headers = None, body = None))]
+    fn settle<'py>(
+        &self,
+        py: Python<'py>,
+        status: i64,
+        headers: Option<&Bound<'py, PyAny>>,
+        body: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (headers, body) = (reply::headers(headers)?, Text::of_body(body)?);
+        let headers = headers.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
+        let (status, body) = (status.try_into().unwrap_or(u16::MAX), body.as_ref());
+        let outcome = lock(&self.permit).settle(status, headers, body);
+        reply::outcome(py, outcome)
+    }
+
+    /// `settle` for the reply to a WebSocket message.
+    fn settle_message<'py>(
+        &self,
+        py: Python<'py>,
+        body: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let body = Text::of_body(body)?;
+        let outcome = lock(&self.permit).settle_message(body.as_ref());
+        reply::outcome(py, outcome)
+    }
+
     /// The request was never sent: its whole cost goes back.
     fn cancel(&self) {
-        self.lock().cancel();
+        lock(&self.permit).cancel();
     }
 
     /// Give back the cost of `n` items that were left out, or with `limit`, `n` units of it.
     #[pyo3(signature = (n, limit = None))]
     fn refund(&self, n: Count, limit: Option<&str>) -> PyResult<()> {
         let Some(limit) = limit else {
-            self.lock().refund(n.0);
+            lock(&self.permit).refund(n.0);
             return Ok(());
         };
-        let refunded = self.lock().refund_to(limit, n.0);
+        let refunded = lock(&self.permit).refund_to(limit, n.0);
         refunded.or_raise()
     }
 
     /// Give back `n` slots on each cap, or all that the permit holds.
     #[pyo3(signature = (n = None))]
     fn release(&self, n: Option<Count>) {
-        self.lock().release(n.map(|n| n.0));
+        lock(&self.permit).release(n.map(|n| n.0));
     }
 
     /// The route that admitted the request.

@@ -95,12 +95,21 @@ impl Policy {
     }
 }
 
-fn table(mapping: &Bound<PyMapping>, path: &[&str]) -> PyResult<Table> {
+pub fn table(mapping: &Bound<PyMapping>, path: &[&str]) -> PyResult<Table> {
     let entries = mapping.items()?.extract::<Vec<(Label, Bound<PyAny>)>>()?;
     let given = entries.into_iter().filter(|(_, item)| !item.is_none());
     given
         .map(|(key, item)| Ok((key.0.clone(), value(&item, &[path, &[&key.0]].concat())?)))
         .collect()
+}
+
+fn is_duration(path: &[&str]) -> bool {
+    match path {
+        ["session", key] => !["ping", "token_for"].contains(key),
+        ["limits", _, "period" | "guard" | "expires"] | ["backoff", _] => true,
+        ["reports" | "replies", "[]", "reset" | "wait", "unit"] => true,
+        _ => false,
+    }
 }
 
 fn value(item: &Bound<PyAny>, path: &[&str]) -> PyResult<Value> {
@@ -111,7 +120,7 @@ fn value(item: &Bound<PyAny>, path: &[&str]) -> PyResult<Value> {
         item.extract().map(Value::String)
     } else if item.is_instance_of::<PyBool>() {
         item.extract().map(Value::Boolean)
-    } else if let ["limits", _, "period" | "guard" | "expires"] = path {
+    } else if is_duration(path) {
         Ok(format!("{}ns", tickgate::core::nanos(item.extract::<Seconds>()?.0)).into())
     } else if item.is_instance_of::<PyFloat>() {
         item.extract().map(Value::Float)

@@ -6,7 +6,17 @@ if place.allow():
     ...  # send the order
 """
 
-from ._tickgate import Limiter, ManualClock, Permit, Policy, Route, __version__, rate
+from ._tickgate import (
+    Allocation,
+    Limiter,
+    ManualClock,
+    Permit,
+    Policy,
+    Route,
+    Session,
+    __version__,
+    rate,
+)
 from .errors import (
     NeverFitsError,
     PolicyError,
@@ -15,16 +25,20 @@ from .errors import (
     UnknownLimitError,
     UnknownRouteError,
 )
+from .replies import Outcome
 
 __all__ = [
+    "Allocation",
     "Limiter",
     "ManualClock",
     "NeverFitsError",
+    "Outcome",
     "Permit",
     "Policy",
     "PolicyError",
     "RateLimitedError",
     "Route",
+    "Session",
     "TickgateError",
     "UnknownLimitError",
     "UnknownRouteError",

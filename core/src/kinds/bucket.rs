@@ -6,7 +6,7 @@
 use core::marker::PhantomData;
 use core::ops::{Add, Sub};
 
-use super::{Ask, Counter, Refund, Rule};
+use super::{Answer, Ask, Counter, Refund, Rule};
 use crate::time::{Moment, NEVER};
 use crate::{Line, MAX_SPAN, Memory, State, Word, nanos};
 
@@ -108,6 +108,29 @@ impl<T: Ticks> Bucket<T> {
     fn full(&self, now: u64) -> T {
         self.time(now + self.guard)
     }
+
+    /// Lifts the word to at least `floor`, and then by `ticks`.
+    fn push<M: Memory>(state: State<M>, floor: T, ticks: u128) {
+        T::word(state.line).change(|word| {
+            Some(T::try_from(word.max(floor).into().saturating_add(ticks)).unwrap_or(T::MAX))
+        });
+    }
+
+    /// While a late request was on its way, the venue's bucket may have stood full and gained
+    /// nothing. However many are late, that loses no more than the longest delay until it is next
+    /// full. The report word remembers what has been allowed for: `until:64 | nanoseconds:64`.
+    fn allow_for_delay<M: Memory>(&self, state: State<M>, answer: Answer, now: u64) {
+        let cost = steps_above(self.tokens(answer.units), T::from(0), self.ticks_per_ns);
+        let full_at = steps_above(T::word(state.line).get(), T::from(0), self.ticks_per_ns);
+        let mut more = 0;
+        state.line.report.change(|bits| {
+            let allowed = if now < (bits >> 64) as u64 { bits as u64 } else { 0 };
+            more = answer.lateness.saturating_sub(allowed).min(cost);
+            let until = full_at.max(now).saturating_add(more);
+            Some(u128::from(until) << 64 | u128::from(allowed + more))
+        });
+        Self::push(state, self.time(now), self.time(more).into());
+    }
 }
 
 /// How many `step`s `from` lies above `to`, rounded up.
@@ -140,11 +163,7 @@ impl<T: Ticks> Counter for Bucket<T> {
     }
 
     fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) {
-        let debt = u128::product(ask.cost, self.ticks_per_token);
-        T::word(state.line).change(|word| {
-            let owed = word.max(self.full(at.now)).into().saturating_add(debt);
-            Some(T::try_from(owed).unwrap_or(T::MAX))
-        });
+        Self::push(state, self.full(at.now), u128::product(ask.cost, self.ticks_per_token));
     }
 
     fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {
@@ -162,6 +181,23 @@ impl<T: Ticks> Counter for Bucket<T> {
                 word - returned.min(word)
             })
         });
+    }
+
+    fn settle<M: Memory>(&self, state: State<M>, answer: Answer, at: Moment) {
+        // The venue counted at some time since the request was sent, and rounded to whole tokens.
+        let surely_more = |used: u64| {
+            let least = self.time(answer.sent) + self.tokens(used.saturating_sub(1));
+            used > 1 && least > T::word(state.line).get()
+        };
+        match answer.seen.map(|seen| seen.used.min(answer.size)) {
+            Some(used) if answer.lateness > 0 || surely_more(used) => {
+                Self::push(state, self.time(at.now) + self.tokens(used), 0);
+            }
+            _ if answer.lateness > 0 && answer.units > 0 => {
+                self.allow_for_delay(state, answer, at.now);
+            }
+            _ => {}
+        }
     }
 
     fn clear<M: Memory>(&self, state: State<M>, _at: Moment) {

@@ -4,9 +4,11 @@
 //! both windows. Ends are kept in steady time: a step of the wall clock frees nothing, and moves
 //! only the windows that follow.
 
+mod replies;
+
 use core::num::NonZeroU64;
 
-use super::{Ask, Counter, Refund};
+use super::{Answer, Ask, Counter, Refund};
 use crate::time::Moment;
 use crate::{LimitError, Memory, State, Word};
 
@@ -83,6 +85,11 @@ impl ClockWindow {
         (time + shift) % self.period
     }
 
+    /// The end of the window that `time` lies in.
+    fn end_of(&self, time: u64, utc_offset: i64) -> u64 {
+        time + (self.period.get() - self.phase(time, utc_offset))
+    }
+
     /// The view from well inside a window, where nearly all requests are.
     ///
     /// Dividing would cost as much as the rest of an admission, so the narrow word remembers an
@@ -105,7 +112,7 @@ impl ClockWindow {
     fn view_near_boundary(&self, mut counts: Counts, at: Moment) -> View {
         let earliest = at.now.saturating_sub(self.guard);
         let boundary = if earliest >= counts.end {
-            let end = earliest + (self.period.get() - self.phase(earliest, at.utc_offset));
+            let end = self.end_of(earliest, at.utc_offset);
             let follows = end <= counts.end + self.period.get();
             counts = Counts { end, used: if follows { counts.next } else { 0 }, next: 0 };
             end
@@ -113,6 +120,37 @@ impl ClockWindow {
             counts.end.saturating_sub(self.phase(counts.end, at.utc_offset))
         };
         View { counts, boundary, straddles: at.now + self.guard >= boundary }
+    }
+
+    /// The ends of the windows that a receipt names.
+    fn charged(&self, receipt: u64) -> [Option<u64>; 2] {
+        let end = receipt >> 1;
+        [Some(end), (receipt & 1 == 1).then_some(end + self.period.get())]
+    }
+
+    /// Changes the count of the window that ends at `end` and returns what it was, unless no
+    /// request can land in that window any more.
+    fn adjust<M: Memory>(
+        &self,
+        state: State<M>,
+        end: u64,
+        at: Moment,
+        change: impl Fn(u32) -> u32,
+    ) -> Option<u32> {
+        let mut before = None;
+        state.line.wide.change(|word| {
+            before = None;
+            let View { mut counts, boundary, .. } = self.view(state, word, at);
+            let count = match end {
+                _ if end == counts.end => &mut counts.used,
+                _ if end == boundary + self.period.get() => &mut counts.next,
+                _ => return None,
+            };
+            before = Some(*count);
+            *count = change(*count);
+            (before != Some(*count)).then(|| counts.bits())
+        });
+        before
     }
 
     #[inline(never)]
@@ -168,20 +206,14 @@ impl Counter for ClockWindow {
         self.add(state, ask.cost, u64::MAX, at);
     }
 
-    fn refund<M: Memory>(&self, state: State<M>, refund: Refund, _at: Moment) {
-        let straddled = refund.receipt & 1 == 1;
-        let charged = |end: u64| end << 1 == refund.receipt & !1;
-        let less = |count: u32| count.saturating_sub(refund.units as u32);
-        state.line.wide.change(|word| {
-            let Counts { end, used, next } = Counts::from_bits(word);
-            if charged(end) {
-                let next = if straddled { less(next) } else { next };
-                Some(Counts { end, used: less(used), next }.bits())
-            } else {
-                (straddled && charged(end.wrapping_sub(self.period.get())))
-                    .then(|| Counts { end, used: less(used), next }.bits())
-            }
-        });
+    fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {
+        for end in self.charged(refund.receipt).into_iter().flatten() {
+            self.adjust(state, end, at, |count| count.saturating_sub(refund.units as u32));
+        }
+    }
+
+    fn settle<M: Memory>(&self, state: State<M>, answer: Answer, at: Moment) {
+        self.learn(state, answer, at);
     }
 
     fn clear<M: Memory>(&self, state: State<M>, _at: Moment) {

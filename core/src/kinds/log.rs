@@ -1,8 +1,7 @@
-//! Limits whose units come free at a time fixed on admission: sliding windows, anchored windows
-//! and caps that expire.
+//! Limits whose units come free at a time fixed on admission: sliding windows and caps that expire.
 
 use super::marks::{Mark, Marks, SPARE_MARKS};
-use super::{Ask, Counter, Refund};
+use super::{Answer, Ask, Counter, Refund};
 use crate::time::Moment;
 use crate::{Memory, State, Word};
 
@@ -25,23 +24,37 @@ impl Log {
         Self { span, least_hold: span, grain }
     }
 
-    /// The first unit opens a window, and the rest share its end.
-    pub const fn anchored(period: u64) -> Self {
-        Self { span: period, least_hold: 1, grain: 0 }
+    /// The first unit starts a batch, and the rest come free with it.
+    #[inline(always)]
+    pub const fn batched(span: u64) -> Self {
+        Self { span, least_hold: 1, grain: 0 }
     }
 
-    /// Charges `ask.cost` if no more than `most` is then in use. The receipt is its mark's time.
     #[inline(always)]
-    fn add<M: Memory>(&self, state: State<M>, ask: Ask, most: u64, now: u64) -> Option<u64> {
+    pub fn span(&self) -> u64 {
+        self.span
+    }
+
+    /// Charges `ask.cost` if no more than `most` is then in use, and returns its mark's time.
+    /// After each reading of the log, `terms` gives what is in use elsewhere and how to hold units.
+    #[inline(always)]
+    pub(super) fn add<M: Memory>(
+        state: State<M>,
+        ask: Ask,
+        most: u64,
+        now: u64,
+        terms: impl Fn() -> (u64, Self),
+    ) -> Option<u64> {
         loop {
             let mut marks = Marks::read(state);
-            if marks.used() + ask.cost > most || marks.is_full() {
+            let (elsewhere, log) = terms();
+            if marks.used() + elsewhere + ask.cost > most || marks.is_full() {
                 let known = marks.cursor;
                 marks.expire(now);
                 if marks.cursor != known {
                     marks.publish_cursor();
                 }
-                if marks.used() + ask.cost > most {
+                if marks.used() + terms().0 + ask.cost > most {
                     if marks.is_stale() {
                         continue;
                     }
@@ -49,9 +62,9 @@ impl Log {
                 }
             }
             let mut head = Mark { place: marks.head.place.plus(ask.cost), ..marks.head };
-            if head.time < now + self.least_hold {
+            if head.time < now + log.least_hold {
                 let coarse = ask.room + SPARE_MARKS as u64 > state.ring.len() as u64;
-                head.time = now + self.span + if coarse { self.grain } else { 0 };
+                head.time = now + log.span + if coarse { log.grain } else { 0 };
                 // In a full ring the head grows instead, and its earlier units come free late.
                 if !marks.is_full() {
                     marks.keep_head();
@@ -62,6 +75,23 @@ impl Log {
                 return Some(head.time);
             }
         }
+    }
+
+    /// Whether `add` would succeed.
+    #[inline(always)]
+    pub(super) fn has_room<M: Memory>(
+        state: State<M>,
+        ask: Ask,
+        now: u64,
+        elsewhere: impl Fn() -> u64,
+    ) -> bool {
+        let fits = |marks: Marks<M>| marks.used() + elsewhere() + ask.cost <= ask.room;
+        fits(Marks::read(state)) || fits(current(state, now))
+    }
+
+    /// At least all the units that have been held at some time since `time`.
+    pub(super) fn held_since<M: Memory>(state: State<M>, time: u64) -> u64 {
+        current(state, time).used_back_at(time)
     }
 }
 
@@ -76,13 +106,12 @@ fn current<M: Memory>(state: State<M>, now: u64) -> Marks<M> {
 impl Counter for Log {
     #[inline(always)]
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
-        self.add(state, ask, ask.room, at.now)
+        Self::add(state, ask, ask.room, at.now, || (0, *self))
     }
 
     #[inline(always)]
     fn fits<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> bool {
-        Marks::read(state).used() + ask.cost <= ask.room
-            || self.used(state, at) + ask.cost <= ask.room
+        Self::has_room(state, ask, at.now, || 0)
     }
 
     fn fits_at<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> u64 {
@@ -95,12 +124,31 @@ impl Counter for Log {
     }
 
     fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) {
-        self.add(state, ask, MAX_DEBT, at.now);
+        if ask.cost > 0 {
+            Self::add(state, ask, MAX_DEBT, at.now, || (0, *self));
+        }
     }
 
     fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {
-        if at.now < refund.receipt {
+        if at.now < refund.receipt && refund.units > 0 {
             Marks::read(state).free(refund.receipt, refund.units, at.now);
+        }
+    }
+
+    fn settle<M: Memory>(&self, state: State<M>, answer: Answer, at: Moment) {
+        let ask = |cost| Ask { cost, room: answer.size };
+        let unexplained = answer
+            .seen
+            .and_then(|seen| seen.used.checked_sub(Self::held_since(state, answer.sent)));
+        // Someone else is sending, so the report may count none of what we have sent since.
+        if let Some(excess @ 1..) = unexplained {
+            let since = if answer.units > 0 { Marks::read(state).after(answer.receipt) } else { 0 };
+            self.charge(state, ask(excess + since), at);
+        }
+        if answer.lateness > 0 {
+            let as_if_sent = Moment { now: answer.sent + answer.lateness, ..at };
+            self.charge(state, ask(answer.units), as_if_sent);
+            self.refund(state, answer.as_refund(), at);
         }
     }
 

@@ -170,6 +170,20 @@ impl<'a, M: Memory> Marks<'a, M> {
         self.state.line.narrow.set(self.cursor.0);
     }
 
+    /// An upper bound on what was in use at `time` or has come since, even if the cursor has moved
+    /// past marks that had not expired by then.
+    pub fn used_back_at(&self, time: u64) -> u64 {
+        let mut marks = (self.oldest()..self.state.ring.len() + 1).map(|age| self.mark(age));
+        let expired = marks.find(|mark| mark.time <= time);
+        expired.map_or(u32::MAX.into(), |mark| self.head.place.units_after(mark.place))
+    }
+
+    /// The units that are held until later than `time`.
+    pub fn after(&self, time: u64) -> u64 {
+        let own = self.search(|mark| mark.time >= time).1;
+        self.head.place.units_after(own.place)
+    }
+
     /// The first mark after which at most `units` are in use.
     pub fn leaving(&self, units: u64) -> Mark {
         self.search(|mark| self.head.place.units_after(mark.place) <= units).1

@@ -1,6 +1,7 @@
 //! How each kind of limit counts. A change commits with one compare-and-swap; any other write is a
 //! fact that stays true, so a thread may stop anywhere.
 
+mod anchored;
 mod bucket;
 mod cap;
 mod clock_window;
@@ -9,11 +10,12 @@ mod marks;
 
 use core::time::Duration;
 
+use crate::sizing::MAX_RESERVE;
 use crate::time::Moment;
-use crate::{Kind, Limit, LimitError, MAX_SPAN, Memory, State, nanos};
+use crate::{Kind, Limit, LimitError, MAX_SPAN, Memory, Reset, State, nanos};
 pub(crate) use bucket::Bucket;
 pub(crate) use marks::{MAX_MARKS, SPARE_MARKS};
-use {cap::Cap, clock_window::ClockWindow, log::Log};
+use {anchored::Anchored, cap::Cap, clock_window::ClockWindow, log::Log};
 
 /// A request for `cost` units, when at most `room` may be in use. `cost <= room <= u32::MAX`.
 #[derive(Clone, Copy)]
@@ -31,6 +33,34 @@ pub(crate) struct Refund {
     pub admitted_at: u64,
     /// What [`Counter::take`] returned.
     pub receipt: u64,
+}
+
+/// The venue's count, from a report that could be true.
+#[derive(Clone, Copy)]
+pub(crate) struct Seen {
+    pub used: u64,
+    pub reset: Option<Reset>,
+}
+
+/// A request that the venue has answered.
+#[derive(Clone, Copy)]
+pub(crate) struct Answer {
+    /// What it stays charged.
+    pub units: u64,
+    pub receipt: u64,
+    pub sent: u64,
+    /// How much longer than the guard the reply took: it may have been counted that much too late.
+    pub lateness: u64,
+    /// The limit's size.
+    pub size: u64,
+    pub seen: Option<Seen>,
+}
+
+impl Answer {
+    fn as_refund(self) -> Refund {
+        let Self { units, receipt, sent, .. } = self;
+        Refund { units, held: units, admitted_at: sent, receipt }
+    }
 }
 
 pub(crate) trait Counter {
@@ -53,6 +83,10 @@ pub(crate) trait Counter {
 
     fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment);
 
+    /// Learns from a reply. Our own requests count once, whether or not they are ever settled. Only
+    /// a report of more than all that we sent proves other traffic, and adds to the usage.
+    fn settle<M: Memory>(&self, _state: State<M>, _answer: Answer, _at: Moment) {}
+
     /// Frees up to `units` without a permit.
     fn release<M: Memory>(&self, _state: State<M>, _units: u64, _at: Moment) {}
 
@@ -68,6 +102,7 @@ pub(crate) enum Rule {
     FineBucket(Bucket<u128>),
     ClockWindow(ClockWindow),
     Log(Log),
+    Anchored(Anchored),
     Cap(Cap),
 }
 
@@ -79,6 +114,7 @@ macro_rules! with_counter {
             $crate::kinds::Rule::FineBucket($counter) => $body,
             $crate::kinds::Rule::ClockWindow($counter) => $body,
             $crate::kinds::Rule::Log($counter) => $body,
+            $crate::kinds::Rule::Anchored($counter) => $body,
             $crate::kinds::Rule::Cap($counter) => $body,
         }
     };
@@ -103,11 +139,10 @@ impl Rule {
             return Err(LimitError::TooLong("guard"));
         }
         let rule = match limit.kind {
-            Kind::AnchoredWindow { period } if guard == 0 => {
-                Self::Log(Log::anchored(checked!(span("period", period))))
+            Kind::AnchoredWindow { period } => {
+                Self::Anchored(Anchored::new(checked!(span("period", period)), guard, marks))
             }
-            // With any doubt about arrival times, the phase of an anchored window is unknown.
-            Kind::SlidingWindow { period } | Kind::AnchoredWindow { period } => {
+            Kind::SlidingWindow { period } => {
                 Self::Log(Log::sliding(checked!(span("period", period)) + guard, marks))
             }
             Kind::ClockWindow { period } => Self::ClockWindow(checked!(ClockWindow::new(
@@ -135,7 +170,7 @@ impl Rule {
         };
         if size == 0 {
             Err(LimitError::Zero("size"))
-        } else if reserve >= size {
+        } else if reserve >= size || reserve > MAX_RESERVE {
             Err(LimitError::Reserve { reserve, size })
         } else if !fills_in_time {
             Err(LimitError::SlowBucket)

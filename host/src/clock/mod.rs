@@ -98,7 +98,13 @@ impl Clock {
     /// off is replaced by the true time, so that a wrong time base cannot corrupt any state.
     #[inline(always)]
     pub fn at(&self, ns: u64) -> impl Time {
-        Stamp { ns: if self.manual.is_some() { ns } else { SYSTEM.vouch_for(ns) }, clock: self }
+        self.reading(if self.manual.is_some() { ns } else { SYSTEM.vouch_for(ns) })
+    }
+
+    /// A time that this clock has given.
+    #[inline(always)]
+    pub(crate) fn reading(&self, ns: u64) -> impl Time {
+        Stamp { ns, clock: self }
     }
 
     #[inline(always)]

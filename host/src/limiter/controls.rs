@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tickgate_core::{Limit, LimitError, Meter, Usage};
+use tickgate_core::{Limit, LimitError, Meter, Report, Reset, Usage};
 
 use super::Limiter;
 use crate::{Error, Form, Scope};
@@ -19,6 +19,19 @@ pub struct Snapshot<'l> {
     pub usage: Usage,
     /// How many keys or connections it is tracking.
     pub keys: usize,
+}
+
+/// What the venue has said about a limit, other than in the reply to a permit's request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Observation {
+    /// The units in use.
+    pub used: Option<u32>,
+    /// The units left, if the venue gives those instead.
+    pub remaining: Option<u32>,
+    /// How long until the window ends.
+    pub reset: Option<Duration>,
+    /// The limit's size, which is adopted.
+    pub size: Option<u32>,
 }
 
 impl<M: Form> Limiter<M> {
@@ -44,7 +57,7 @@ impl<M: Form> Limiter<M> {
 
     /// Every limit's usage, in the policy's order.
     pub fn snapshot(&self) -> Vec<Snapshot<'_>> {
-        let (connections, now) = (self.connections(), self.clock().at(self.clock().now()));
+        let (connections, now) = (self.connections(), self.clock().reading(self.clock().now()));
         let rows = self.0.tables.iter().enumerate().map(|(limit, table)| {
             let keys = table.claimed().chain(connections.all().filter_map(|c| c.meter(limit)));
             let usages: Vec<_> = keys.map(|meter| meter.usage(now)).collect();
@@ -59,7 +72,8 @@ impl<M: Form> Limiter<M> {
         rows.collect()
     }
 
-    /// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept.
+    /// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept. The
+    /// venue's reports can lower the size, but never raise it above this.
     pub fn set_size(&self, limit: &str, size: u32) -> Result<(), Error> {
         let resized = self.with_followers(self.policy().position(limit)?, size)?;
         for &(limit, size) in &resized {
@@ -76,7 +90,7 @@ impl<M: Form> Limiter<M> {
 
     /// Admits nothing on `limit`, or on any, for this long. A pause never shortens an earlier one.
     pub fn pause(&self, duration: Duration, limit: Option<&str>) -> Result<(), Error> {
-        let now = self.clock().at(self.clock().now());
+        let now = self.clock().reading(self.clock().now());
         self.each_limit(limit, |meter| meter.pause(duration, now))
     }
 
@@ -102,8 +116,45 @@ impl<M: Form> Limiter<M> {
     /// for a new connection under the same key. Release the permit that opened it as well.
     pub fn close(&self, key: &str) {
         let connections = self.connections();
-        for meter in connections.get(key).into_iter().flat_map(|connection| connection.meters()) {
-            meter.clear(self.clock());
+        let Some(connection) = connections.get(key) else { return };
+        for (limit, pattern) in self.0.tables.iter().enumerate() {
+            if let Some(meter) = connection.meter(limit) {
+                meter.clear(self.clock());
+                meter.follow(&pattern.meter());
+            }
+        }
+    }
+
+    /// Takes a report from elsewhere, such as a status endpoint. On a cap it sets the count; on
+    /// other kinds it can only reveal traffic that went past the limiter.
+    pub fn observe(&self, limit: &str, seen: Observation, key: Option<&str>) -> Result<(), Error> {
+        let (Observation { used, remaining, size, .. }, now) = (seen, self.clock().now());
+        let reset = seen.reset.map(|reset| Reset::after(reset, Duration::ZERO, now, now));
+        let report = Report { used, remaining, size, reset };
+        self.on_key(limit, key, |meter| {
+            meter
+                .observe(report, self.clock().reading(now))
+                .then_some(())
+                .ok_or(LimitError::Impossible)
+        })?;
+        if let Some(size) = size {
+            self.adopt_for_followers(self.policy().position(limit)?, size);
+        }
+        Ok(())
+    }
+
+    /// Takes `size` as the venue's figure for every key of `limit`.
+    pub(crate) fn adopt_size(&self, limit: usize, size: u32) {
+        let _ = self.each_key(limit, |meter| {
+            meter.adopt_size(size);
+            Ok(())
+        });
+    }
+
+    /// The venue has resized `limit`, and so the limits that follow it.
+    pub(crate) fn adopt_for_followers(&self, limit: usize, size: u32) {
+        for (follower, size) in self.with_followers(limit, size).into_iter().flatten().skip(1) {
+            self.adopt_size(follower, size);
         }
     }
 

@@ -2,6 +2,8 @@
 
 mod controls;
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use tickgate_core::{Atomic, Limit, Meter};
 use crate::connections::{Connection, Connections};
 use crate::table::{Form, Table};
 use crate::{Clock, Error, ManualClock, Policy, Route, Scope};
-pub use controls::Snapshot;
+pub use controls::{Observation, Snapshot};
 
 /// With this many marks, a window that is resized past them frees budget 0.1% of a period late.
 const LEAST_MARKS: usize = 1024;
@@ -20,6 +22,7 @@ const LEAST_MARKS: usize = 1024;
 pub struct Options {
     clock: Option<ManualClock>,
     guard: Option<Duration>,
+    seed: Option<u64>,
 }
 
 impl Options {
@@ -33,6 +36,12 @@ impl Options {
     #[must_use]
     pub fn guard(self, guard: Duration) -> Self {
         Self { guard: Some(guard), ..self }
+    }
+
+    /// Makes the jitter of backoff repeatable, as it already is on a manual clock.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
     }
 }
 
@@ -57,6 +66,8 @@ struct Inner<M: Form> {
     /// One for each of the policy's limits. That of a limit per connection is only a pattern.
     tables: Vec<Table<M>>,
     connections: Mutex<Connections<M>>,
+    /// The next draw for jitter, if that is to be repeatable.
+    seeded: Option<AtomicU64>,
 }
 
 impl Limiter {
@@ -72,13 +83,14 @@ impl<M: Form> Limiter<M> {
         let tables = policy.limits().enumerate().map(|(position, limit)| {
             let def = policy.def(position);
             // Room to grow: to any tier, and where there is only one ring, to any size.
-            let marks = Limit { size: policy.largest_size(position), ..limit }.marks();
+            let marks = Limit { size: policy.size_range(position).1, ..limit }.marks();
             let marks = if marks == 0 || def.needs_key() { marks } else { marks.max(LEAST_MARKS) };
             Table::new(Limit { guard: options.guard.or(limit.guard), ..limit }, def.keys, marks)
         });
         Ok(Self(Arc::new(Inner {
             policy: policy.clone(),
             tables: tables.collect::<Result<_, _>>()?,
+            seeded: options.seed.or(options.clock.as_ref().map(|_| 0)).map(AtomicU64::new),
             clock: options.clock.map_or_else(Clock::system, Clock::manual),
             connections: Mutex::new(Connections::new()),
         })))
@@ -105,7 +117,20 @@ impl<M: Form> Limiter<M> {
         self.bind(self.policy().routes().by_url(method, url)?, key)
     }
 
-    fn bind(&self, route: usize, key: Option<&str>) -> Result<Route<M>, Error> {
+    /// A number that varies jitter.
+    pub(crate) fn draw(&self) -> u64 {
+        match &self.0.seeded {
+            Some(next) => next.fetch_add(1 << 32 | 1, Ordering::Relaxed), // Only a counter.
+            None => RandomState::new().hash_one(self.clock().now()),
+        }
+    }
+
+    /// The meter of a limit that takes no key.
+    pub(crate) fn unkeyed(&self, limit: usize) -> Option<Meter<'_, M>> {
+        (!self.policy().def(limit).needs_key()).then(|| self.0.tables[limit].meter())
+    }
+
+    pub(crate) fn bind(&self, route: usize, key: Option<&str>) -> Result<Route<M>, Error> {
         let def = &self.policy().routes().defs[route];
         let connection = self.connection_for(def.costs.iter().map(|cost| cost.limit), key)?;
         let costs = def.costs.iter().map(|cost| {

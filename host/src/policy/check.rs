@@ -46,6 +46,17 @@ pub(super) fn each<T, U>(
     entries.collect()
 }
 
+/// Converts each item of a list. Errors gain the item's position.
+pub(super) fn list<T, U>(
+    items: &[T],
+    mut convert: impl FnMut(&T) -> Checked<U>,
+) -> Checked<Vec<U>> {
+    let located = |(index, item): (usize, _)| {
+        convert(item).map_err(|error: PolicyError| error.under(&[&index.to_string()]))
+    };
+    items.iter().enumerate().map(located).collect()
+}
+
 /// Names the keys under which a check was made.
 pub(super) trait Under {
     fn under(self, keys: &[&str]) -> Self;

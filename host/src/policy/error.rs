@@ -22,7 +22,7 @@ struct Fault {
 }
 
 impl PolicyError {
-    pub(super) fn new(keys: &[&str], cause: impl Display) -> Self {
+    pub(crate) fn new(keys: &[&str], cause: impl Display) -> Self {
         let keys = keys.iter().map(|&key| key.into()).collect();
         Self(Box::new(Fault { keys, cause: cause.to_string(), ..Fault::default() }))
     }
@@ -56,6 +56,11 @@ impl PolicyError {
 
     pub(super) fn from_toml(error: &toml::de::Error, text: &str) -> Self {
         Self::new(&[], error.message()).at(error.span().map(|span| span.start), text)
+    }
+
+    /// A value that came from no text has its keys in the message.
+    pub(super) fn from_table(error: toml::de::Error) -> Self {
+        Self::new(&[], error.to_string().replace('\n', " "))
     }
 
     /// Finds the line of the innermost key that `text` has.

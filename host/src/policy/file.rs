@@ -7,6 +7,10 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
 
+use super::reports::ReportEntry;
+use super::rules::{BackoffEntry, RuleEntry};
+use super::session::SessionEntry;
+
 pub(super) type Table<T> = IndexMap<String, T>;
 
 #[derive(Deserialize)]
@@ -23,6 +27,15 @@ pub(super) struct PolicyFile {
     pub routes: Table<RouteEntry>,
     #[serde(default)]
     pub hosts: Table<Table<RouteEntry>>,
+    #[serde(default)]
+    pub reports: Vec<ReportEntry>,
+    #[serde(default)]
+    pub replies: Vec<RuleEntry>,
+    #[serde(default)]
+    pub backoff: BackoffEntry,
+    #[serde(default)]
+    pub session: SessionEntry,
+    pub sub_accounts: Option<SubAccountsEntry>,
 }
 
 #[derive(Deserialize)]
@@ -95,6 +108,13 @@ pub(super) struct RouteEntry {
     pub flat: Table<Count>,
     #[serde(default)]
     pub urgent: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SubAccountsEntry {
+    pub limit: String,
+    pub default: Count,
 }
 
 /// A `u32` whose errors speak of numbers, not of Rust types.

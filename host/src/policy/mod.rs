@@ -2,9 +2,13 @@
 
 mod check;
 mod error;
+mod fields;
 mod file;
 mod limits;
+mod reports;
 mod routes;
+mod rules;
+mod session;
 mod tiers;
 
 use std::fs::File;
@@ -12,13 +16,17 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use tickgate_core::Limit;
+use tickgate_core::{Limit, Pacing};
 
 use crate::Error;
 use check::Under;
 pub use error::PolicyError;
+pub(crate) use fields::{Field, HeaderNames, TimeField, Transport};
 pub use file::Scope;
 use file::{PolicyFile, Table};
+pub(crate) use reports::ReportDef;
+pub(crate) use rules::{Condition, Replies, Rule};
+pub(crate) use session::SessionDef;
 use tiers::{Sizes, Tiers};
 pub(crate) use {limits::LimitDef, routes::Routes};
 
@@ -33,17 +41,21 @@ const VENUES: [(&str, &str); 3] = [
 /// A venue's limits and routes, at one tier. It never changes, and is cheap to clone.
 #[derive(Clone)]
 pub struct Policy {
-    rules: Arc<Rules>,
+    common: Arc<Common>,
     tier: Option<String>,
     sizes: Sizes,
 }
 
 /// What all tiers have in common.
-struct Rules {
+struct Common {
     name: Option<String>,
     limits: Table<LimitDef>,
     tiers: Tiers,
     routes: Routes,
+    replies: Replies,
+    session: SessionDef,
+    /// The limit that a master divides, and what a sub-account has of it by default.
+    sub_accounts: Option<(usize, u32)>,
 }
 
 impl Policy {
@@ -93,8 +105,7 @@ impl Policy {
 
     /// Takes a policy built in code, with the keys of a policy file.
     pub fn from_table(table: toml::Table) -> Result<Self, PolicyError> {
-        let one_line = |error: toml::de::Error| error.to_string().replace('\n', " ");
-        Self::from_file(table.try_into().map_err(|error| PolicyError::new(&[], one_line(error)))?)
+        Self::from_file(table.try_into().map_err(PolicyError::from_table)?)
     }
 
     fn from_file(file: PolicyFile) -> Result<Self, PolicyError> {
@@ -109,18 +120,27 @@ impl Policy {
             }
             None => (None, tiers::sizes(&limits, None, [])?),
         };
-        Ok(Self { rules: Arc::new(Rules { name: file.name, limits, tiers, routes }), tier, sizes })
+        let replies = Replies::read(&file, &limits, &routes)?;
+        let session = SessionDef::read(&file.session, &routes).under(&["session"])?;
+        let sub_accounts = file.sub_accounts.map(|entry| {
+            limits::positive("default", Some(entry.default))?;
+            Ok((check::limit(&limits, &entry.limit).under(&["limit"])?, entry.default.0))
+        });
+        let sub_accounts = sub_accounts.transpose().under(&["sub_accounts"])?;
+        let name = file.name;
+        let common = Common { name, limits, tiers, routes, replies, session, sub_accounts };
+        Ok(Self { common: Arc::new(common), tier, sizes })
     }
 
     /// The same policy at another tier.
     pub fn with_tier(&self, tier: &str) -> Result<Self, PolicyError> {
-        let (tier, sizes) = self.rules.tiers.find(&self.rules.limits, tier)?;
-        Ok(Self { rules: self.rules.clone(), tier: Some(tier), sizes })
+        let (tier, sizes) = self.common.tiers.find(&self.common.limits, tier)?;
+        Ok(Self { common: self.common.clone(), tier: Some(tier), sizes })
     }
 
     /// The policy's name, if it has one.
     pub fn name(&self) -> Option<&str> {
-        self.rules.name.as_deref()
+        self.common.name.as_deref()
     }
 
     /// The tier in force, if the policy has tiers.
@@ -130,38 +150,61 @@ impl Policy {
 
     /// The names of its tiers.
     pub fn tiers(&self) -> impl Iterator<Item = &str> {
-        self.rules.tiers.named.keys().map(String::as_str)
+        self.common.tiers.named.keys().map(String::as_str)
     }
 
     /// Its limits, sized for the tier.
     pub fn limits(&self) -> impl Iterator<Item = Limit<'_>> {
-        let sized = self.rules.limits.iter().zip(&self.sizes);
-        sized.map(|((name, def), &size)| Limit { name, size, ..def.limit })
+        (0..self.sizes.len()).map(|limit| self.limit(limit))
     }
 
     /// The names of its routes.
     pub fn route_names(&self) -> impl Iterator<Item = &str> {
-        self.rules.routes.defs.keys().map(String::as_str)
+        self.common.routes.defs.keys().map(String::as_str)
+    }
+
+    /// The figures that its sessions follow, with `changes` applied. Those have the keys of a
+    /// policy file's `[session]` durations.
+    pub fn pacing(&self, changes: toml::Table) -> Result<Pacing, PolicyError> {
+        self.session().pacing_with(changes)
+    }
+
+    pub(crate) fn replies(&self) -> &Replies {
+        &self.common.replies
+    }
+
+    pub(crate) fn session(&self) -> &SessionDef {
+        &self.common.session
+    }
+
+    pub(crate) fn sub_accounts(&self) -> Option<(usize, u32)> {
+        self.common.sub_accounts
+    }
+
+    pub(crate) fn limit(&self, limit: usize) -> Limit<'_> {
+        let (name, def) = self.common.limits.get_index(limit).expect("a position in the policy");
+        Limit { name, size: self.sizes[limit], ..def.limit }
     }
 
     pub(crate) fn routes(&self) -> &Routes {
-        &self.rules.routes
+        &self.common.routes
     }
 
     pub(crate) fn def(&self, limit: usize) -> &LimitDef {
-        &self.rules.limits[limit]
+        &self.common.limits[limit]
     }
 
     pub(crate) fn position(&self, limit: &str) -> Result<usize, Error> {
-        self.rules.limits.get_index_of(limit).ok_or_else(|| Error::UnknownLimit {
+        self.common.limits.get_index_of(limit).ok_or_else(|| Error::UnknownLimit {
             name: limit.into(),
-            known: self.rules.limits.keys().cloned().collect(),
+            known: self.common.limits.keys().cloned().collect(),
         })
     }
 
-    /// The largest size that any tier gives a limit.
-    pub(crate) fn largest_size(&self, limit: usize) -> u32 {
-        self.rules.tiers.named.values().map(|sizes| sizes[limit]).fold(self.sizes[limit], u32::max)
+    /// The smallest and the largest size that any tier gives a limit.
+    pub(crate) fn size_range(&self, limit: usize) -> (u32, u32) {
+        let ((least, most), size) = (self.common.tiers.ranges[limit], self.sizes[limit]);
+        (least.min(size), most.max(size))
     }
 }
 

@@ -5,7 +5,7 @@ use matchit::Router;
 use tickgate_core::{LimitError, MAX_COSTS};
 
 use super::check::{self, Checked, Under};
-use super::file::{PolicyFile, RouteEntry, Table};
+use super::file::{Count, PolicyFile, RouteEntry, Table};
 use super::limits::LimitDef;
 use super::{PolicyError, Scope};
 use crate::Error;
@@ -137,6 +137,11 @@ impl Routes {
         }
     }
 
+    /// The positions of the routes that a policy file names.
+    pub(super) fn positions(&self, names: &[String]) -> Checked<Vec<usize>> {
+        check::list(names, |name| self.by_name(name).map_err(|cause| PolicyError::new(&[], cause)))
+    }
+
     pub fn name(&self, route: usize) -> &str {
         self.defs.get_index(route).map_or("", |(name, _)| name)
     }
@@ -151,7 +156,7 @@ fn define(entry: &RouteEntry, limits: &Table<LimitDef>) -> Checked<RouteDef> {
     for (key, weights) in [("cost", &entry.cost), ("flat", &entry.flat)] {
         for name in weights.keys() {
             let limit = check::limit(limits, name).under(&[key, name])?;
-            let weight = |weights: &Table<super::file::Count>| weights.get(name).map_or(0, |w| w.0);
+            let weight = |weights: &Table<Count>| weights.get(name).map_or(0, |w| w.0);
             if costs.iter().all(|cost| cost.limit != limit) {
                 costs.push(CostDef { limit, each: weight(&entry.cost), flat: weight(&entry.flat) });
             }

@@ -16,6 +16,8 @@ pub(super) type Sizes = Vec<u32>;
 
 pub(super) struct Tiers {
     pub named: Table<Sizes>,
+    /// The smallest and the largest size of each limit.
+    pub ranges: Vec<(u32, u32)>,
     /// The limit whose size a tier that is a number gives.
     numeric: Option<usize>,
 }
@@ -37,10 +39,13 @@ impl Tiers {
             sizes(limits, Some(&tier), given.into_values()).map(|sizes| (tier, sizes))
         });
         let numeric = file.numeric_tier.as_ref().map(|name| own_size(limits, name));
-        Ok(Self {
-            named: named.collect::<Checked<_>>()?,
-            numeric: numeric.transpose().under(&["numeric_tier"])?,
-        })
+        let named: Table<Sizes> = named.collect::<Checked<_>>()?;
+        let range = |limit: usize| {
+            let sizes = named.values().map(|sizes| sizes[limit]);
+            sizes.fold((u32::MAX, 0), |(least, most), size| (size.min(least), size.max(most)))
+        };
+        let ranges = (0..limits.len()).map(range).collect();
+        Ok(Self { named, ranges, numeric: numeric.transpose().under(&["numeric_tier"])? })
     }
 
     /// The tier's own spelling of `tier`, and its sizes.

@@ -1,0 +1,79 @@
+//! How long to wait after a refusal that gives no time.
+
+use core::time::Duration;
+
+use crate::time::Moment;
+use crate::{Memory, Route, Time, Word, nanos};
+
+/// Bounded exponential backoff with jitter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    /// The longest wait after one failure. It doubles with each further one.
+    pub first: Duration,
+    /// Where the doubling stops.
+    pub max: Duration,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { first: Duration::from_millis(250), max: Duration::from_secs(30) }
+    }
+}
+
+impl Backoff {
+    /// The wait after `failures` in a row: from half of the doubled time to all of it, by `draw`.
+    /// Any sequence of distinct draws will do, such as a seed plus a count.
+    pub fn delay(self, failures: u32, draw: u64) -> Duration {
+        let doubled = u128::from(nanos(self.first)) << failures.saturating_sub(1).min(63);
+        let most = doubled.min(nanos(self.max).into()) as u64;
+        Duration::from_nanos(most - fastrand::Rng::with_seed(draw).u64(..=most / 2))
+    }
+}
+
+/// In the line: `refusals in a row:64 | when the last was counted:64`.
+///
+/// Requests that were in flight together fail together, so only one that was sent after the last
+/// refusal can add to the count, or end it.
+struct Strikes {
+    count: u32,
+    at: u64,
+}
+
+impl Strikes {
+    fn from_bits(bits: u128) -> Self {
+        Self { count: (bits >> 64) as u32, at: bits as u64 }
+    }
+
+    fn bits(&self) -> u128 {
+        u128::from(self.count) << 64 | u128::from(self.at)
+    }
+}
+
+impl<M: Memory> Route<'_, M> {
+    /// Counts the refusal of a request that was admitted at `sent`.
+    pub fn note_refusal(&self, sent: u64, time: impl Time) {
+        let now = Moment::read(time).now;
+        self.change_strikes(|Strikes { count, at }| {
+            (count == 0 || sent >= at).then(|| Strikes { count: count.saturating_add(1), at: now })
+        });
+    }
+
+    /// A request that was admitted at `sent` has succeeded, which ends the run of refusals.
+    pub fn note_success(&self, sent: u64) {
+        self.change_strikes(|Strikes { count, at }| {
+            (count > 0 && sent >= at).then_some(Strikes { count: 0, at })
+        });
+    }
+
+    /// The longest run of refusals on any of the route's limits.
+    pub fn refusals(&self) -> u32 {
+        let counts = self.meters().map(|meter| Strikes::from_bits(meter.state.line.strikes.get()));
+        counts.map(|strikes| strikes.count).max().unwrap_or(0)
+    }
+
+    fn change_strikes(&self, change: impl Fn(Strikes) -> Option<Strikes>) {
+        for meter in self.meters() {
+            meter.state.line.strikes.change(|bits| Some(change(Strikes::from_bits(bits))?.bits()));
+        }
+    }
+}

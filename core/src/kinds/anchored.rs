@@ -1,0 +1,141 @@
+//! A window that opens with the first request after the last one closed.
+//!
+//! Until a reply reveals which window a request fell in, it is held in a log as if the window slid.
+//! Then it moves to a count that comes free when that window ends. Settling writes the count before
+//! it frees the log, and admission reads the log before the count, so a request is never missed.
+
+use super::log::Log;
+use super::{Answer, Ask, Counter, Refund, Seen};
+use crate::time::Moment;
+use crate::{Memory, State, Word};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Anchored {
+    log: Log,
+    period: u64,
+}
+
+/// The newest window that the venue has reported, in the report word: `outside:1 | used:32 | end:64`.
+#[derive(Clone, Copy)]
+struct Window {
+    /// When it has certainly ended. This is less than half a period after it really does.
+    end: u64,
+    /// Our answered requests; or with `outside`, the most that the venue has reported.
+    used: u32,
+    /// Whether a report has shown more than all that we sent.
+    outside: bool,
+}
+
+impl Window {
+    #[inline(always)]
+    fn from_bits(bits: u128) -> Self {
+        Self { end: bits as u64, used: (bits >> 64) as u32, outside: bits >> 96 != 0 }
+    }
+
+    fn bits(self) -> u128 {
+        u128::from(self.outside) << 96 | u128::from(self.used) << 64 | u128::from(self.end)
+    }
+
+    #[inline(always)]
+    fn read<M: Memory>(state: State<M>) -> Self {
+        Self::from_bits(state.line.report.get())
+    }
+
+    #[inline(always)]
+    fn used_at(self, now: u64) -> u64 {
+        if now < self.end { self.used.into() } else { 0 }
+    }
+}
+
+impl Anchored {
+    pub const fn new(period: u64, guard: u64, marks: usize) -> Self {
+        Self { log: Log::sliding(period + guard, marks), period }
+    }
+
+    /// With no guard, our own first request shows the phase, until a reply casts doubt on it.
+    #[inline(always)]
+    fn terms<M: Memory>(&self, state: State<M>, now: u64) -> (u64, Log) {
+        let word = state.line.report.get();
+        let knows_phase = self.log.span() == self.period && word == 0;
+        let log = if knows_phase { Log::batched(self.period) } else { self.log };
+        (Window::from_bits(word).used_at(now), log)
+    }
+
+    /// Counts an answered request in the window that ends by `end`, unless that has closed.
+    fn count<M: Memory>(&self, state: State<M>, answer: Answer, reported: u64, end: u64) {
+        let unanswered = Log::held_since(state, answer.sent);
+        state.line.report.change(|bits| {
+            let known = Window::from_bits(bits);
+            let mut window = if known.end == 0 || end >= known.end + self.period / 2 {
+                Window { end, used: 0, outside: false }
+            } else if end + self.period / 2 > known.end {
+                Window { end: end.min(known.end), ..known }
+            } else {
+                return None;
+            };
+            window.outside |= reported > u64::from(window.used) + unanswered;
+            window.used = match window.outside {
+                true => window.used.max(reported as u32),
+                false => window.used.saturating_add(answer.units as u32),
+            };
+            Some(window.bits())
+        });
+    }
+}
+
+impl Counter for Anchored {
+    #[inline(always)]
+    fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
+        Log::add(state, ask, ask.room, at.now, || self.terms(state, at.now))
+    }
+
+    #[inline(always)]
+    fn fits<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> bool {
+        Log::has_room(state, ask, at.now, || Window::read(state).used_at(at.now))
+    }
+
+    fn fits_at<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> u64 {
+        let window = Window::read(state);
+        let after_it = self.log.fits_at(state, ask, at).max(window.end);
+        let room = ask.room.checked_sub(window.used_at(at.now)).filter(|&room| room >= ask.cost);
+        room.map_or(after_it, |room| self.log.fits_at(state, Ask { room, ..ask }, at).min(after_it))
+    }
+
+    fn used<M: Memory>(&self, state: State<M>, at: Moment) -> u64 {
+        self.log.used(state, at) + Window::read(state).used_at(at.now)
+    }
+
+    fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) {
+        self.terms(state, at.now).1.charge(state, ask, at);
+    }
+
+    fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {
+        self.log.refund(state, refund, at);
+    }
+
+    fn settle<M: Memory>(&self, state: State<M>, answer: Answer, at: Moment) {
+        let seen = match answer.seen {
+            Some(Seen { used, reset: Some(reset) })
+                if reset.latest.saturating_sub(reset.earliest) < self.period / 2 =>
+            {
+                self.count(state, answer, used, reset.latest);
+                return self.log.refund(state, answer.as_refund(), at);
+            }
+            // Too vague to tell two windows apart, so it may be of one whose count is gone.
+            Some(Seen { reset: Some(_), .. }) if Window::read(state).end > answer.sent => None,
+            seen => seen.map(|seen| {
+                let answered = Window::read(state).used_at(answer.sent);
+                Seen { used: seen.used.saturating_sub(answered), ..seen }
+            }),
+        };
+        if seen.is_some() || answer.lateness > 0 {
+            let doubt = Window { end: 0, used: 0, outside: true };
+            state.line.report.change(|bits| (bits == 0).then_some(doubt.bits()));
+        }
+        self.log.settle(state, Answer { seen, ..answer }, at);
+    }
+
+    fn clear<M: Memory>(&self, state: State<M>, at: Moment) {
+        self.log.clear(state, at);
+    }
+}

@@ -1,0 +1,106 @@
+//! A limit's size and reserve, as the user and the venue change them.
+
+use crate::{LimitError, Memory, Meter, Word};
+
+/// The largest reserve.
+pub(crate) const MAX_RESERVE: u32 = (1 << 31) - 2;
+const SIZE_BITS: u32 = 33;
+const SIZE_FIELD: u64 = (1 << SIZE_BITS) - 1;
+
+/// In the line: `reserve + 1:31 | size + 1:33`, where a zero field stands for the policy's value.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizing {
+    pub size: u32,
+    pub reserve: u32,
+}
+
+impl Sizing {
+    #[inline(always)]
+    fn changed_by(self, bits: u64) -> Self {
+        let or = |field: u64, usual| field.checked_sub(1).map_or(usual, |value| value as u32);
+        Self {
+            size: or(bits & SIZE_FIELD, self.size),
+            reserve: or(bits >> SIZE_BITS, self.reserve),
+        }
+    }
+
+    /// The most that may be in use after a request.
+    #[inline(always)]
+    pub const fn room(self, urgent: bool) -> u32 {
+        if urgent { self.size } else { self.size.saturating_sub(self.reserve) }
+    }
+}
+
+/// In the line: `the user's ceiling:32 | the venue's last word:32`, where zero is none.
+fn sources(bits: u64) -> (Option<u32>, Option<u32>) {
+    let given = |field: u32| (field > 0).then_some(field);
+    (given((bits >> 32) as u32), given(bits as u32))
+}
+
+impl<M: Memory> Meter<'_, M> {
+    /// The size in force.
+    pub fn size(&self) -> u32 {
+        self.sizing().size
+    }
+
+    /// Changes the size and keeps the usage. A venue's report can lower it, but not raise it.
+    pub fn set_size(&self, size: u32) -> Result<(), LimitError> {
+        self.check_size(size)?;
+        self.state
+            .line
+            .size_sources
+            .change(|bits| Some(u64::from(size) << 32 | bits & 0xffff_ffff));
+        self.store_size(size);
+        Ok(())
+    }
+
+    /// Says whether [`set_size`](Self::set_size) would accept `size`.
+    pub fn check_size(&self, size: u32) -> Result<(), LimitError> {
+        self.spec.rule.check_size(size, self.sizing().reserve)
+    }
+
+    /// Takes `size` as the venue's own figure, up to any that [`set_size`](Self::set_size) gave.
+    pub fn adopt_size(&self, size: u32) {
+        if self.spec.rule.check_size(size.max(1), 0).is_err() {
+            return;
+        }
+        let word = &self.state.line.size_sources;
+        word.change(|bits| (bits as u32 != size).then_some(bits >> 32 << 32 | u64::from(size)));
+        let allowed = sources(word.get()).0.map_or(size, |ceiling| ceiling.min(size));
+        if allowed != self.size() {
+            self.store_size(allowed);
+        }
+    }
+
+    /// What the venue takes the size to be: its last word, or else the most that anyone has said.
+    pub fn venue_size(&self) -> u32 {
+        let (ceiling, reported) = sources(self.state.line.size_sources.get());
+        reported.unwrap_or(self.spec.sizing.size.max(ceiling.unwrap_or(0)))
+    }
+
+    /// Keeps `reserve` units for urgent routes.
+    pub fn set_reserve(&self, reserve: u32) -> Result<(), LimitError> {
+        self.spec.rule.check_size(self.size(), reserve)?;
+        let field = (u64::from(reserve) + 1) << SIZE_BITS;
+        self.state.line.sizing.change(|bits| Some(field | bits & SIZE_FIELD));
+        Ok(())
+    }
+
+    fn store_size(&self, size: u32) {
+        self.state.line.sizing.change(|bits| Some(bits & !SIZE_FIELD | (u64::from(size) + 1)));
+    }
+
+    #[inline(always)]
+    pub(crate) fn sizing(&self) -> Sizing {
+        self.spec.sizing.changed_by(self.state.line.sizing.get())
+    }
+
+    /// The most that may be in use now, given that the policy says `usual`.
+    #[inline(always)]
+    pub(crate) fn room(&self, usual: u32, urgent: bool) -> u64 {
+        match self.state.line.sizing.get() {
+            0 => usual.into(),
+            bits => self.spec.sizing.changed_by(bits).room(urgent).into(),
+        }
+    }
+}

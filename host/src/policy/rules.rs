@@ -1,0 +1,208 @@
+//! A policy's `[[replies]]`: which replies are refusals, and what they cost.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use memchr::memmem::Finder;
+use serde::Deserialize;
+use tickgate_core::Backoff;
+use toml::Value;
+
+use super::PolicyError;
+use super::check::{self, Checked, Under};
+use super::fields::{self, FieldEntry, HeaderNames, Source, TimeField, Transport};
+use super::file::{Count, PolicyFile, Span, Table};
+use super::limits::LimitDef;
+use super::reports::ReportDef;
+use super::routes::Routes;
+
+const MAX_ENTRIES: usize = 1024;
+const DEFAULT_MAX_PAUSE: Duration = Duration::from_secs(3600);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RuleEntry {
+    from: Option<Transport>,
+    #[serde(default)]
+    routes: Vec<String>,
+    status: Option<Value>,
+    #[serde(default)]
+    header: Table<String>,
+    contains: Option<String>,
+    #[serde(default)]
+    json: Table<Value>,
+    refused: Option<String>,
+    #[serde(default)]
+    pause: Vec<String>,
+    wait: Option<FieldEntry>,
+    #[serde(default)]
+    free: bool,
+    #[serde(default)]
+    cost: Table<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BackoffEntry {
+    first: Option<Span>,
+    max: Option<Span>,
+    max_pause: Option<Span>,
+}
+
+/// A rule's conditions are listed cheapest first, so a body is parsed only if all else holds.
+pub(crate) enum Condition {
+    Status(Vec<RangeInclusive<u16>>),
+    /// `None` asks only that the header is there.
+    Header(usize, Option<String>),
+    Contains(Box<Finder<'static>>),
+    /// A JSON pointer, and the values that it may have, as text.
+    Json(String, Vec<String>),
+}
+
+pub(crate) struct Rule {
+    pub source: Source,
+    pub conditions: Vec<Condition>,
+    /// The reason, if the reply is a refusal.
+    pub refused: Option<String>,
+    pub pause: Vec<usize>,
+    pub wait: Option<TimeField>,
+    pub free: bool,
+    pub costs: Vec<(usize, u32)>,
+}
+
+/// All that a policy says about replies.
+pub(crate) struct Replies {
+    pub headers: HeaderNames,
+    pub reports: Vec<ReportDef>,
+    pub rules: Vec<Rule>,
+    pub backoff: Backoff,
+    /// The longest wait that a reply can cause, unless a limit's own period is longer.
+    pub max_pause: Duration,
+}
+
+impl Replies {
+    pub(super) fn read(
+        file: &PolicyFile,
+        limits: &Table<LimitDef>,
+        routes: &Routes,
+    ) -> Checked<Self> {
+        check::count("reports", file.reports.len(), 0, MAX_ENTRIES)?;
+        check::count("replies", file.replies.len(), 0, MAX_ENTRIES)?;
+        let mut headers = HeaderNames::new();
+        let reports = check::list(&file.reports, |entry| entry.read(limits, routes, &mut headers));
+        let rules = check::list(&file.replies, |entry| entry.read(limits, routes, &mut headers));
+        let mut rules = rules.under(&["replies"])?;
+        rules.extend(standard_rules(limits));
+        let or = |key, given: Option<Span>, usual| match given.map_or(usual, |given| given.0) {
+            Duration::ZERO => Err(PolicyError::new(&["backoff", key], "must be above zero")),
+            duration => Ok(duration),
+        };
+        let usual = Backoff::default();
+        let first = or("first", file.backoff.first, usual.first)?;
+        Ok(Self {
+            headers,
+            reports: reports.under(&["reports"])?,
+            rules,
+            backoff: Backoff { first, max: or("max", file.backoff.max, usual.max.max(first))? },
+            max_pause: or("max_pause", file.backoff.max_pause, DEFAULT_MAX_PAUSE)?,
+        })
+    }
+}
+
+/// What HTTP itself says, for replies that no rule of the policy has called a refusal.
+fn standard_rules(limits: &Table<LimitDef>) -> [Rule; 2] {
+    let refusal = |reason: &str, conditions, pause| Rule {
+        source: Source { transport: None, routes: Vec::new() },
+        conditions,
+        refused: Some(reason.into()),
+        pause,
+        wait: None,
+        free: false,
+        costs: Vec::new(),
+    };
+    let too_many = vec![Condition::Status(vec![429..=429])];
+    let unavailable =
+        vec![Condition::Status(vec![503..=503]), Condition::Header(HeaderNames::RETRY_AFTER, None)];
+    [
+        refusal("rate_limited", too_many, (0..limits.len()).collect()),
+        refusal("unavailable", unavailable, Vec::new()),
+    ]
+}
+
+impl RuleEntry {
+    fn read(
+        &self,
+        limits: &Table<LimitDef>,
+        routes: &Routes,
+        headers: &mut HeaderNames,
+    ) -> Checked<Rule> {
+        let conditions = self.conditions(headers)?;
+        if conditions.is_empty() {
+            return Err(PolicyError::new(&[], "give `status`, `header`, `contains` or `json`"));
+        }
+        match &self.refused {
+            Some(reason) => check::name(reason).under(&["refused"])?,
+            None if !self.pause.is_empty() || self.wait.is_some() => {
+                return Err(PolicyError::new(&[], "`pause` and `wait` need a reason in `refused`"));
+            }
+            None if !self.free && self.cost.is_empty() => {
+                return Err(PolicyError::new(&[], "give `refused`, `free` or `cost`"));
+            }
+            None => {}
+        }
+        let costs = check::each(&self.cost, |name, cost| Ok((check::limit(limits, name)?, cost.0)));
+        let routes = routes.positions(&self.routes).under(&["routes"])?;
+        Ok(Rule {
+            source: Source { transport: self.from, routes },
+            conditions,
+            refused: self.refused.clone(),
+            pause: check::list(&self.pause, |name| check::limit(limits, name)).under(&["pause"])?,
+            wait: self.wait.as_ref().map(|wait| wait.time(headers)).transpose().under(&["wait"])?,
+            free: self.free,
+            costs: costs.under(&["cost"])?.into_values().collect(),
+        })
+    }
+
+    fn conditions(&self, headers: &mut HeaderNames) -> Checked<Vec<Condition>> {
+        let status = self.status.as_ref().map(|given| check::list(one_or_many(given), statuses));
+        let header = check::each(&self.header, |name, value| {
+            Ok(Condition::Header(headers.add(name)?, (value != "*").then(|| value.clone())))
+        });
+        let contains = self.contains.iter().map(|text| match text.as_str() {
+            "" => Err(PolicyError::new(&["contains"], "must not be empty")),
+            text => Ok(Condition::Contains(Finder::new(text).into_owned().into())),
+        });
+        let json = check::each(&self.json, |pointer, values| {
+            Ok(Condition::Json(
+                fields::pointer(pointer)?,
+                check::list(one_or_many(values), scalar)?,
+            ))
+        });
+        let status = status.transpose().under(&["status"])?.map(Condition::Status);
+        let cheap = status.into_iter().chain(header.under(&["header"])?.into_values()).map(Ok);
+        cheap.chain(contains).chain(json.under(&["json"])?.into_values().map(Ok)).collect()
+    }
+}
+
+fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+fn statuses(value: &Value) -> Checked<RangeInclusive<u16>> {
+    match (value, value.as_str().map(str::as_bytes)) {
+        (&Value::Integer(status @ 100..600), _) => Ok(status as u16..=status as u16),
+        (_, Some(&[class @ b'1'..=b'5', b'x', b'x'])) => {
+            let first = u16::from(class - b'0') * 100;
+            Ok(first..=first + 99)
+        }
+        _ => Err(PolicyError::new(&[], r#"give a status such as 429, or a class such as "4xx""#)),
+    }
+}
+
+fn scalar(value: &Value) -> Checked<String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(_) | Value::Boolean(_) => Ok(value.to_string()),
+        _ => Err(PolicyError::new(&[], "give a string, a whole number, true or false")),
+    }
+}

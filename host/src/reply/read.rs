@@ -1,0 +1,182 @@
+//! Reading values out of a reply. Nothing here fails: what cannot be read is left out.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
+use smallvec::SmallVec;
+
+use crate::policy::{Condition, Field, HeaderNames, TimeField, Transport};
+
+/// A longer body is not parsed.
+const MAX_JSON_BYTES: usize = 1 << 20;
+/// How much of a body `contains` searches.
+const SEARCHED_BYTES: usize = 4096;
+/// Of the headers that the policy reads, more lines or longer values are passed over.
+const MAX_HEADERS: usize = 64;
+const MAX_HEADER_BYTES: usize = 4096;
+
+/// A value that is there but makes no sense.
+pub(super) struct Malformed;
+
+/// `Ok(None)` is a value that is not there.
+pub(super) type Read<T> = Result<Option<T>, Malformed>;
+
+/// A time as a reply gives it.
+#[derive(Clone, Copy)]
+pub(super) enum When {
+    After(Duration),
+    SinceEpoch(Duration),
+}
+
+pub(crate) struct Reply<'b> {
+    /// `None` for a WebSocket message.
+    pub(super) status: Option<u16>,
+    /// The headers that the policy reads, each with its place in `values`.
+    headers: SmallVec<[(usize, Range<usize>); 8]>,
+    values: SmallVec<[u8; 128]>,
+    body: &'b [u8],
+    json: OnceCell<Option<Value>>,
+}
+
+impl<'b> Reply<'b> {
+    pub fn new(status: Option<u16>, body: &'b [u8]) -> Self {
+        let (headers, values) = Default::default();
+        Self { status, headers, values, body, json: OnceCell::new() }
+    }
+
+    #[inline]
+    pub fn add_header(&mut self, wanted: &HeaderNames, name: &[u8], value: &[u8]) {
+        let fits = self.headers.len() < MAX_HEADERS && value.len() <= MAX_HEADER_BYTES;
+        if let (true, Some(header)) = (fits, wanted.find(name)) {
+            let start = self.values.len();
+            self.values.extend_from_slice(value.trim_ascii());
+            self.headers.push((header, start..self.values.len()));
+        }
+    }
+
+    pub(super) fn transport(&self) -> Transport {
+        if self.status.is_some() { Transport::Http } else { Transport::Message }
+    }
+
+    pub(super) fn meets(&self, condition: &Condition) -> bool {
+        match condition {
+            Condition::Status(ranges) => {
+                self.status.is_some_and(|status| ranges.iter().any(|range| range.contains(&status)))
+            }
+            Condition::Header(header, wanted) => self.lines(*header).any(|value| {
+                wanted.as_ref().is_none_or(|wanted| wanted.as_bytes().eq_ignore_ascii_case(value))
+            }),
+            Condition::Contains(text) => {
+                text.find(&self.body[..self.body.len().min(SEARCHED_BYTES)]).is_some()
+            }
+            Condition::Json(pointer, wanted) => {
+                self.json(pointer).is_some_and(|value| match value {
+                    Value::String(text) => wanted.contains(text),
+                    Value::Number(_) | Value::Bool(_) => wanted.contains(&value.to_string()),
+                    _ => false,
+                })
+            }
+        }
+    }
+
+    /// A count, rounded by `round`.
+    pub(super) fn count(&self, field: &Option<Field>, round: fn(f64) -> f64) -> Read<u32> {
+        let Some(field) = field else { return Ok(None) };
+        match self.number(field)?.map(round) {
+            Some(count) if count > u32::MAX.into() => Err(Malformed),
+            count => Ok(count.map(|count| count as u32)),
+        }
+    }
+
+    /// A time, and how far its rounding may have moved it. An HTTP date will do for a number.
+    pub(super) fn time(&self, time: &TimeField) -> Read<(When, Duration)> {
+        let Ok(number) = self.number(&time.field) else {
+            let date = self.text(&time.field).and_then(date).ok_or(Malformed)?;
+            // Against the reply's own date, the two clocks need not agree.
+            let sent = self.text(&Field::Header(HeaderNames::DATE)).and_then(self::date);
+            let when =
+                sent.map_or(When::SinceEpoch(date), |sent| When::After(date.saturating_sub(sent)));
+            return Ok(Some((when, Duration::from_secs(1))));
+        };
+        Ok(number.map(|number| {
+            let seconds = number * time.unit.as_secs_f64();
+            let duration = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+            (
+                if time.absolute { When::SinceEpoch(duration) } else { When::After(duration) },
+                time.unit,
+            )
+        }))
+    }
+
+    /// Whether a cache has answered, with the headers of an earlier reply.
+    pub(super) fn is_cached(&self) -> bool {
+        matches!(self.number(&Field::Header(HeaderNames::AGE)), Ok(Some(1.0..)))
+    }
+
+    fn number(&self, field: &Field) -> Read<f64> {
+        let parse = |text: &str| text.parse().ok();
+        let found = match field {
+            Field::Header(header) => {
+                self.lines(*header).next().map(|line| parse(str::from_utf8(line).ok()?))
+            }
+            Field::Structured { header, item, param } => {
+                self.lines(*header).find_map(|line| structured(line, item.as_deref(), param))
+            }
+            Field::Json(pointer) => {
+                self.json(pointer).map(|value| value.as_str().map_or(value.as_f64(), parse))
+            }
+        };
+        let sensible = |number: &f64| number.is_finite() && *number >= 0.0;
+        found.map(|number| number.filter(sensible).ok_or(Malformed)).transpose()
+    }
+
+    fn text(&self, field: &Field) -> Option<&str> {
+        match field {
+            Field::Header(header) => str::from_utf8(self.lines(*header).next()?).ok(),
+            Field::Structured { .. } => None,
+            Field::Json(pointer) => self.json(pointer)?.as_str(),
+        }
+    }
+
+    fn lines(&self, header: usize) -> impl Iterator<Item = &[u8]> {
+        let lines = self.headers.iter().filter(move |(name, _)| *name == header);
+        lines.map(|(_, place)| &self.values[place.clone()])
+    }
+
+    fn json(&self, pointer: &str) -> Option<&Value> {
+        let parse = || {
+            (self.body.len() <= MAX_JSON_BYTES).then(|| serde_json::from_slice(self.body).ok())?
+        };
+        self.json.get_or_init(parse).as_ref()?.pointer(pointer).filter(|value| !value.is_null())
+    }
+}
+
+fn date(text: &str) -> Option<Duration> {
+    let time: SystemTime = httpdate::parse_http_date(text).ok()?;
+    time.duration_since(UNIX_EPOCH).ok()
+}
+
+/// A parameter in one line of an RFC 9651 field, and its value if that is a number.
+fn structured(line: &[u8], item: Option<&str>, param: &str) -> Option<Option<f64>> {
+    let number = |value: &BareItem| match value {
+        BareItem::Integer(integer) => Some(i64::from(*integer) as f64),
+        other => other.as_decimal().map(f64::from),
+    };
+    fn as_item(entry: &ListEntry) -> Option<&sfv::Item> {
+        if let ListEntry::Item(item) = entry { Some(item) } else { None }
+    }
+    let Some(wanted) = item else {
+        let members: Dictionary = Parser::new(line).parse().ok()?;
+        return Some(number(&as_item(members.get(param)?)?.bare_item));
+    };
+    let is_wanted = |name: &BareItem| {
+        name.as_string().map(|name| name.as_str()).or(name.as_token().map(|name| name.as_str()))
+            == Some(wanted)
+    };
+    let members: List = Parser::new(line).parse().ok()?;
+    let found = members.iter().filter_map(as_item).find(|item| is_wanted(&item.bare_item))?;
+    found.params.get(param).map(number)
+}
