@@ -23,8 +23,11 @@ lint: $(BIN)/maturin
 	$(BIN)/mypy
 	cargo test --locked -p tickgate-ffi --test header
 
-bench:
+bench: package lib
 	cargo run --locked --release -p tickgate-bench
+	$(CC) -O2 -Iinclude benches/bench.c target/release/libtickgate.a -lm -o target/bench-c
+	target/bench-c benches/policy.toml
+	$(BIN)/python benches/bench.py
 
 # target/release/libtickgate.a and .so, for include/tickgate.h.
 lib:

@@ -12,8 +12,8 @@
 // Ownership. What a function creates, the caller frees with the matching _free, which takes null.
 // Objects may be freed in any order, except that a permit must not be used after its route.
 //
-// Threads. Any thread may use any object at any time, with two exceptions. A permit is used by one
-// thread at a time. So is a single-owner limiter, together with all of its routes and permits.
+// Threads. Any thread may use any object at any time, unless its type says otherwise. A permit is
+// for one thread at a time. So is a single-owner limiter, together with all that it has created.
 //
 // Times and durations are nanoseconds.
 
@@ -49,6 +49,26 @@ typedef enum tickgate_status {
   TICKGATE_PANIC = 8,
 } tickgate_status;
 
+// What the client should do now.
+typedef enum tickgate_action {
+  // Nothing until the wait ends or something happens.
+  TICKGATE_WAIT,
+  // Get a token, then call `tickgate_session_token_received`.
+  TICKGATE_FETCH_TOKEN,
+  // Connect. The connection limits have been charged.
+  TICKGATE_CONNECT,
+  // Send a ping. Its limits have been charged.
+  TICKGATE_PING,
+  // No welcome or no pong came in time: close, then call `tickgate_session_disconnected`.
+  TICKGATE_DEAD,
+  // The token or the connection is about to end: likewise.
+  TICKGATE_RENEW,
+} tickgate_action;
+
+// How a master account has divided its quota among sub-accounts. It mirrors what is set at the
+// venue, and changes nothing there. One thread at a time may use it.
+typedef struct tickgate_allocation tickgate_allocation;
+
 // A clock that moves only when told to, for tests and backtests. To clock windows, its time counts
 // from the Unix epoch.
 typedef struct tickgate_clock tickgate_clock;
@@ -66,18 +86,24 @@ typedef struct tickgate_policy tickgate_policy;
 // the limiter's clock, and so saves reading it.
 typedef struct tickgate_route tickgate_route;
 
+// Paces one WebSocket connection and its successors, inside the limiter's connection limits. It
+// does no I/O: report what happens, and poll for what to do. One thread at a time may use it.
+typedef struct tickgate_session tickgate_session;
+
+// A string that ends in NUL.
+typedef const char *tickgate_text;
+
 // How to open a limiter. All zero gives the defaults.
 typedef struct tickgate_options {
   // Optional: replaces the machine's time.
   const struct tickgate_clock *clock;
   // Optional: overrides every limit's guard.
   const uint64_t *guard;
+  // Optional: makes the jitter of backoff repeatable, as it already is on a manual clock.
+  const uint64_t *seed;
   // Runs the same logic without atomic instructions, for one thread at a time.
   bool single_owner;
 } tickgate_options;
-
-// A string that ends in NUL.
-typedef const char *tickgate_text;
 
 // Text that does not end in NUL: print it with `"%.*s", (int)length, start`. It lasts as long as
 // the object that it came from.
@@ -112,15 +138,49 @@ typedef struct tickgate_usage {
   size_t keys;
 } tickgate_usage;
 
+// What the venue has said about a limit. Each field is optional.
+typedef struct tickgate_observation {
+  // The units in use.
+  const uint32_t *used;
+  // The units left, if the venue gives those instead.
+  const uint32_t *remaining;
+  // How long until the window ends.
+  const uint64_t *reset;
+  // The limit's size, which is adopted.
+  const uint32_t *size;
+} tickgate_observation;
+
 // The receipt for one admission, in the caller's memory. It needs no freeing, and forgetting it
 // leaves the request charged. It may be moved, but of two copies only one may be used. All zero is
-// an empty permit, on which every call does nothing.
+// an empty permit, which has nothing to give back.
 typedef struct tickgate_permit {
   // Private: not zero while `contents` holds a permit.
   uint64_t filled;
   // Private.
   uint64_t contents[19];
 } tickgate_permit;
+
+// One header line. Neither part needs to end in NUL, so a parser's slices will do as they are.
+typedef struct tickgate_header {
+  // In any letter case.
+  const char *name;
+  // The bytes in `name`.
+  size_t name_length;
+  // Optional if it is empty.
+  const char *value;
+  // The bytes in `value`.
+  size_t value_length;
+} tickgate_header;
+
+// What a reply meant.
+typedef struct tickgate_outcome {
+  // Whether the venue turned the request away for now, so that it may be sent again.
+  bool refused;
+  // The policy's word for why; empty if it did not.
+  struct tickgate_name reason;
+  // How long to wait before sending it again.
+  uint64_t retry_after;
+} tickgate_outcome;
 
 // Whether and when a request fits.
 typedef struct tickgate_verdict {
@@ -130,9 +190,53 @@ typedef struct tickgate_verdict {
   uint64_t wait;
 } tickgate_verdict;
 
+// The answer to a poll.
+typedef struct tickgate_step {
+  // What to do.
+  enum tickgate_action action;
+  // For `TICKGATE_WAIT`, how long at most, or `TICKGATE_FOREVER`.
+  uint64_t wait;
+  // Whether the welcome has come, so that messages may be sent.
+  bool is_open;
+} tickgate_step;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Creates an allocation of nothing yet, out of the quota of the policy's tier.
+enum tickgate_status tickgate_allocation_new(const struct tickgate_policy *policy,
+                                             struct tickgate_allocation **out);
+
+// Frees an allocation.
+void tickgate_allocation_free(struct tickgate_allocation *allocation);
+
+// A sub-account's quota or, if `sub_account` is null, the master's, which is what is left.
+enum tickgate_status tickgate_allocation_quota(const struct tickgate_allocation *allocation,
+                                               tickgate_text sub_account,
+                                               uint32_t *out);
+
+// Gives a sub-account `quota`, in place of what it had. It is an error if less is left.
+enum tickgate_status tickgate_allocation_allocate(struct tickgate_allocation *allocation,
+                                                  tickgate_text sub_account,
+                                                  uint32_t quota);
+
+// Returns a sub-account to the default, and its allocation to the master.
+enum tickgate_status tickgate_allocation_remove(struct tickgate_allocation *allocation,
+                                                tickgate_text sub_account);
+
+// Changes the total. A rise leaves allocations as they are; a fall scales each in proportion.
+enum tickgate_status tickgate_allocation_set_total(struct tickgate_allocation *allocation,
+                                                   uint32_t total);
+
+// `tickgate_allocation_set_total` with the quota of `tier`.
+enum tickgate_status tickgate_allocation_set_tier(struct tickgate_allocation *allocation,
+                                                  tickgate_text tier);
+
+// Resizes a running limiter to a sub-account's quota or, if that is null, the master's.
+enum tickgate_status tickgate_allocation_apply(const struct tickgate_allocation *allocation,
+                                               const struct tickgate_limiter *limiter,
+                                               tickgate_text sub_account);
 
 // Creates a clock that shows `now`, which must be below 2^63 - 1.
 enum tickgate_status tickgate_clock_new(uint64_t now, struct tickgate_clock **out);
@@ -180,7 +284,8 @@ enum tickgate_status tickgate_limiter_snapshot(const struct tickgate_limiter *li
                                                size_t capacity,
                                                size_t *out);
 
-// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept.
+// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept. The venue's
+// reports can lower the size, but never raise it above this.
 enum tickgate_status tickgate_limiter_set_size(const struct tickgate_limiter *limiter,
                                                tickgate_text limit,
                                                uint32_t size);
@@ -212,6 +317,14 @@ enum tickgate_status tickgate_limiter_charge(const struct tickgate_limiter *limi
 enum tickgate_status tickgate_limiter_release(const struct tickgate_limiter *limiter,
                                               tickgate_text limit,
                                               uint32_t slots,
+                                              tickgate_text key);
+
+// Takes a report from elsewhere, such as a status endpoint. On a cap it sets the count; on other
+// kinds it can only reveal traffic that went past the limiter. `key` is optional unless the limit
+// is keyed.
+enum tickgate_status tickgate_limiter_observe(const struct tickgate_limiter *limiter,
+                                              tickgate_text limit,
+                                              const struct tickgate_observation *seen,
                                               tickgate_text key);
 
 // The connection called `key` has ended: its limits start afresh, and its routes stay valid for a
@@ -248,6 +361,23 @@ enum tickgate_status tickgate_policy_load(tickgate_text path,
 
 // Frees a policy.
 void tickgate_policy_free(struct tickgate_policy *policy);
+
+// Does all that an HTTP reply calls for: refunds, reports and pauses. Values that are missing,
+// malformed or absurd are ignored, and a repeat changes nothing. `headers` and `body` are optional
+// if they are empty; `out` is optional. An empty permit is an error.
+enum tickgate_status tickgate_permit_settle(struct tickgate_permit *permit,
+                                            uint16_t status,
+                                            const struct tickgate_header *headers,
+                                            size_t header_count,
+                                            const char *body,
+                                            size_t body_length,
+                                            struct tickgate_outcome *out);
+
+// `tickgate_permit_settle` for the reply to a WebSocket message.
+enum tickgate_status tickgate_permit_settle_message(struct tickgate_permit *permit,
+                                                    const char *body,
+                                                    size_t body_length,
+                                                    struct tickgate_outcome *out);
 
 // Creates the route called `name`. `key` picks the instrument or connection, and is optional
 // unless one of the route's limits is keyed.
@@ -304,6 +434,35 @@ enum tickgate_status tickgate_route_check_at(const struct tickgate_route *route,
                                              uint32_t n,
                                              uint64_t now,
                                              struct tickgate_verdict *out);
+
+// Creates a session that connects by the route `connect`, and whose connection is called `key`.
+// `settings` is optional: TOML that overrides the policy's, such as `pong_timeout = "5s"`.
+enum tickgate_status tickgate_limiter_session(const struct tickgate_limiter *limiter,
+                                              tickgate_text connect,
+                                              tickgate_text key,
+                                              tickgate_text settings,
+                                              struct tickgate_session **out);
+
+// Frees a session, which counts as a disconnect.
+void tickgate_session_free(struct tickgate_session *session);
+
+// Says what to do now. Poll again after doing it, after each event, and when a wait ends.
+enum tickgate_status tickgate_session_poll(struct tickgate_session *session,
+                                           struct tickgate_step *out);
+
+// A new token has come.
+enum tickgate_status tickgate_session_token_received(struct tickgate_session *session);
+
+// The welcome has come, or where the venue sends none, the socket has opened. `ping_interval` is
+// zero if it gave none.
+enum tickgate_status tickgate_session_welcome(struct tickgate_session *session,
+                                              uint64_t ping_interval);
+
+// A pong has come.
+enum tickgate_status tickgate_session_pong(struct tickgate_session *session);
+
+// The connection has ended, or an attempt has failed. Its slot and its own limits are freed.
+enum tickgate_status tickgate_session_disconnected(struct tickgate_session *session);
 
 // Why this thread's last error happened. The text lasts until its next error.
 const char *tickgate_last_error(void);

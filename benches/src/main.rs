@@ -1,5 +1,6 @@
 //! Times tickgate from Rust beside governor, and fails if a ratio is below its target.
 
+mod replies;
 mod report;
 mod timing;
 
@@ -137,5 +138,6 @@ fn main() -> ExitCode {
     let mut report = Report::default();
     targets(&mut report);
     other_paths(&report);
+    replies::time(&report);
     report.finish()
 }

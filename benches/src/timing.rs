@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Instant;
 
-const CALLS: u64 = 2_000_000;
+const CALLS: u64 = 1_000_000;
 const ROUNDS: usize = 11;
 
 /// One round of some work, which returns nanoseconds per call.

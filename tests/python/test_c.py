@@ -1,8 +1,11 @@
 import subprocess
 
+import pytest
 
-def test_the_c_api(compile_c):
-    result = subprocess.run([compile_c("tests/c/api.c")], capture_output=True, text=True)
+
+@pytest.mark.parametrize("name", ["api", "replies"])
+def test_the_c_api(compile_c, name):
+    result = subprocess.run([compile_c(f"tests/c/{name}.c")], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
 

@@ -8,6 +8,8 @@ pub const SECOND: u64 = 1000 * MS;
 /// A whole number of days since the epoch.
 pub const MIDNIGHT: u64 = 20_000 * 86_400 * SECOND;
 
+pub const NO_HEADERS: [(&str, &str); 0] = [];
+
 pub fn seeded(cases: u32) -> Config {
     let default = Config::default();
     // PROPTEST_CASES asks for a longer run.
