@@ -158,6 +158,7 @@ impl<'a, M: Memory> Meter<'a, M> {
         let at = Moment::read(time);
         self.state.line.cleared_before.set(at.now + 1);
         self.state.line.report.set(0);
+        self.state.line.reported_until.set(0);
         self.state.line.strikes.set(0);
         with_counter!(&self.spec.rule, counter => counter.clear(self.state, at));
     }

@@ -16,10 +16,12 @@ pub struct Line<M: Memory> {
     pub(crate) paused_until: M::Narrow,
     /// Changes to the policy's size and reserve: see `sizing`.
     pub(crate) sizing: M::Narrow,
-    /// Permits from before this time belong to a connection that has ended.
-    pub(crate) cleared_before: M::Narrow,
+    /// An anchored window's `report` holds nothing from this time on. Zero until a reply has come.
+    pub(crate) reported_until: M::Narrow,
     /// The run of refusals that backoff follows: see `backoff`.
     pub(crate) strikes: M::Wide,
+    /// Permits from before this time belong to a connection that has ended.
+    pub(crate) cleared_before: M::Narrow,
     /// The sizes that the user and the venue have given: see `sizing`.
     pub(crate) size_sources: M::Narrow,
 }
@@ -32,6 +34,7 @@ macro_rules! unused_line {
             narrow: $narrow,
             paused_until: $narrow,
             sizing: $narrow,
+            reported_until: $narrow,
             cleared_before: $narrow,
             strikes: $wide,
             size_sources: $narrow,

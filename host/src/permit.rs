@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use tickgate_core::Atomic;
 
+use crate::policy::Wanted;
 use crate::reply::{self, Reply};
 use crate::{Clock, Error, Form, Outcome, Route};
 
@@ -42,17 +43,17 @@ impl<'r, M: Form> Permit<'r, M> {
         headers: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
         body: impl AsRef<[u8]>,
     ) -> Outcome<'r> {
-        let mut reply = Reply::new(Some(status), body.as_ref());
-        let wanted = &self.route.limiter().policy().replies().headers;
+        let mut reply = Reply::new(self.wanted(), Some(status), body.as_ref());
         for (name, value) in headers {
-            reply.add_header(wanted, name.as_ref(), value.as_ref());
+            reply.add_header(name.as_ref(), value.as_ref());
         }
         reply::settle(self.route, &mut self.core, &reply)
     }
 
     /// [`settle`](Self::settle) for the reply to a WebSocket message.
     pub fn settle_message(&mut self, body: impl AsRef<[u8]>) -> Outcome<'r> {
-        reply::settle(self.route, &mut self.core, &Reply::new(None, body.as_ref()))
+        let reply = Reply::new(self.wanted(), None, body.as_ref());
+        reply::settle(self.route, &mut self.core, &reply)
     }
 
     /// The request was never sent: its whole cost goes back.
@@ -79,6 +80,10 @@ impl<'r, M: Form> Permit<'r, M> {
     /// Releases the permit's cap slots when the result is dropped.
     pub fn scoped(self) -> ScopedPermit<'r, M> {
         ScopedPermit(self)
+    }
+
+    fn wanted(&self) -> &'r Wanted {
+        &self.route.limiter().policy().replies().wanted
     }
 
     fn clock(&self) -> &'r Clock {

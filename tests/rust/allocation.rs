@@ -39,6 +39,9 @@ fn exercise<M: Form>(venue: &str) {
             permit.release(Some(1));
             permit.cancel();
         }
+        if let Ok(mut permit) = route.try_acquire(1) {
+            permit.settle(200, [("gw-ratelimit-remaining", "1")], "{}");
+        }
         answers[usize::from(route.allow_at(1, limiter.clock().now()))] += 1;
         black_box(route.wait_time(call as u32)).ok();
     }

@@ -55,15 +55,21 @@ impl Anchored {
     /// With no guard, our own first request shows the phase, until a reply casts doubt on it.
     #[inline(always)]
     fn terms<M: Memory>(&self, state: State<M>, now: u64) -> (u64, Log) {
-        let word = state.line.report.get();
-        let knows_phase = self.log.span() == self.period && word == 0;
-        let log = if knows_phase { Log::batched(self.period) } else { self.log };
-        (Window::from_bits(word).used_at(now), log)
+        match state.line.reported_until.get() {
+            0 if self.log.span() == self.period => (0, Log::batched(self.period)),
+            until if now < until => (Window::read(state).used_at(now), self.log),
+            _ => (0, self.log),
+        }
+    }
+
+    fn note_reply<M: Memory>(state: State<M>, until: u64) {
+        state.line.reported_until.change(|known| (known < until).then_some(until));
     }
 
     /// Counts an answered request in the window that ends by `end`, unless that has closed.
     fn count<M: Memory>(&self, state: State<M>, answer: Answer, reported: u64, end: u64) {
         let unanswered = Log::held_since(state, answer.sent);
+        Self::note_reply(state, end);
         state.line.report.change(|bits| {
             let known = Window::from_bits(bits);
             let mut window = if known.end == 0 || end >= known.end + self.period / 2 {
@@ -91,7 +97,7 @@ impl Counter for Anchored {
 
     #[inline(always)]
     fn fits<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> bool {
-        Log::has_room(state, ask, at.now, || Window::read(state).used_at(at.now))
+        Log::has_room(state, ask, at.now, || self.terms(state, at.now).0)
     }
 
     fn fits_at<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> u64 {
@@ -129,8 +135,7 @@ impl Counter for Anchored {
             }),
         };
         if seen.is_some() || answer.lateness > 0 {
-            let doubt = Window { end: 0, used: 0, outside: true };
-            state.line.report.change(|bits| (bits == 0).then_some(doubt.bits()));
+            Self::note_reply(state, 1);
         }
         self.log.settle(state, Answer { seen, ..answer }, at);
     }

@@ -1,6 +1,6 @@
 //! Limits whose units come free at a time fixed on admission: sliding windows and caps that expire.
 
-use super::marks::{Mark, Marks, SPARE_MARKS};
+use super::marks::{Mark, Marks, Place, SPARE_MARKS};
 use super::{Answer, Ask, Counter, Refund};
 use crate::time::Moment;
 use crate::{Memory, State, Word};
@@ -49,11 +49,7 @@ impl Log {
             let mut marks = Marks::read(state);
             let (elsewhere, log) = terms();
             if marks.used() + elsewhere + ask.cost > most || marks.is_full() {
-                let known = marks.cursor;
-                marks.expire(now);
-                if marks.cursor != known {
-                    marks.publish_cursor();
-                }
+                marks.cursor = caught_up(state, marks.head, marks.cursor, now);
                 if marks.used() + terms().0 + ask.cost > most {
                     if marks.is_stale() {
                         continue;
@@ -93,6 +89,17 @@ impl Log {
     pub(super) fn held_since<M: Memory>(state: State<M>, time: u64) -> u64 {
         current(state, time).used_back_at(time)
     }
+}
+
+/// Moves the cursor past what has expired, for this admission and the next. Most never need to.
+#[inline(never)]
+fn caught_up<M: Memory>(state: State<M>, head: Mark, cursor: Place, now: u64) -> Place {
+    let mut marks = Marks { state, head, cursor };
+    marks.expire(now);
+    if marks.cursor != cursor {
+        marks.publish_cursor();
+    }
+    marks.cursor
 }
 
 /// Reads the log as it stands at `now`.

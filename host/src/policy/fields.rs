@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::PolicyError;
-use super::check::{Checked, Under};
+use super::check::{self, Checked, Under};
 use super::file::Span;
 
 #[derive(Deserialize)]
@@ -42,7 +42,7 @@ impl Source {
     }
 }
 
-/// Headers are named by their position in [`HeaderNames`].
+/// Headers and JSON pointers are named by their position in [`Wanted`].
 pub(crate) enum Field {
     Header(usize),
     /// A parameter of an item in a structured list; with no item, a member of a dictionary.
@@ -51,8 +51,7 @@ pub(crate) enum Field {
         item: Option<String>,
         param: String,
     },
-    /// A JSON pointer into the body.
-    Json(String),
+    Json(usize),
 }
 
 pub(crate) struct TimeField {
@@ -62,57 +61,93 @@ pub(crate) struct TimeField {
     pub absolute: bool,
 }
 
-/// The headers that a policy reads. A reply's others are passed over.
-pub(crate) struct HeaderNames(Vec<String>);
+/// The parts of a reply that a policy reads. The rest is passed over.
+pub(crate) struct Wanted {
+    headers: Vec<String>,
+    pub json: Pointers,
+    pointers: usize,
+}
 
-impl HeaderNames {
+/// JSON pointers, as a tree of their segments.
+#[derive(Default)]
+pub(crate) struct Pointers {
+    /// That of the pointer that ends here.
+    pub position: Option<usize>,
+    /// Each with its segment, and that as an index.
+    children: Vec<(String, Option<usize>, Pointers)>,
+}
+
+impl Pointers {
+    pub fn child(&self, key: &str) -> Option<&Self> {
+        self.children.iter().find(|child| child.0 == key).map(|child| &child.2)
+    }
+
+    pub fn item(&self, index: usize) -> Option<&Self> {
+        self.children.iter().find(|child| child.1 == Some(index)).map(|child| &child.2)
+    }
+}
+
+impl Wanted {
     pub const RETRY_AFTER: usize = 0;
     pub const DATE: usize = 1;
     pub const AGE: usize = 2;
 
     pub(super) fn new() -> Self {
-        Self(["retry-after", "date", "age"].map(String::from).into())
+        let headers = ["retry-after", "date", "age"].map(String::from).into();
+        Self { headers, json: Pointers::default(), pointers: 0 }
     }
 
     #[inline]
-    pub fn find(&self, name: &[u8]) -> Option<usize> {
-        self.0.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(name))
+    pub fn find_header(&self, name: &[u8]) -> Option<usize> {
+        self.headers.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(name))
     }
 
-    pub(super) fn add(&mut self, name: &str) -> Checked<usize> {
+    pub(super) fn add_header(&mut self, name: &str) -> Checked<usize> {
         http::HeaderName::try_from(name).map_err(|cause| PolicyError::new(&[], cause))?;
-        Ok(self.find(name.as_bytes()).unwrap_or_else(|| {
-            self.0.push(name.into());
-            self.0.len() - 1
+        Ok(self.find_header(name.as_bytes()).unwrap_or_else(|| {
+            self.headers.push(name.into());
+            self.headers.len() - 1
         }))
     }
-}
 
-pub(super) fn pointer(text: &str) -> Checked<String> {
-    let fault = || PolicyError::new(&[], r#"give a JSON pointer, such as "/error/code""#);
-    text.starts_with('/').then(|| text.into()).ok_or_else(fault)
+    pub(super) fn add_pointer(&mut self, pointer: &str) -> Checked<usize> {
+        check::name(pointer)?;
+        let fault = || PolicyError::new(&[], r#"give a JSON pointer, such as "/error/code""#);
+        let mut node = &mut self.json;
+        for segment in pointer.strip_prefix('/').ok_or_else(fault)?.split('/') {
+            let key = segment.replace("~1", "/").replace("~0", "~");
+            let known = node.children.iter().position(|child| child.0 == key);
+            let child = known.unwrap_or_else(|| {
+                node.children.push((key, segment.parse().ok(), Pointers::default()));
+                node.children.len() - 1
+            });
+            node = &mut node.children[child].2;
+        }
+        self.pointers += 1;
+        Ok(*node.position.get_or_insert(self.pointers))
+    }
 }
 
 impl FieldEntry {
-    pub fn count(&self, headers: &mut HeaderNames) -> Checked<Field> {
+    pub fn count(&self, wanted: &mut Wanted) -> Checked<Field> {
         if self.unit.is_some() || self.absolute {
             return Err(PolicyError::new(&[], "only a time has `unit` or `absolute`"));
         }
-        self.field(headers)
+        self.field(wanted)
     }
 
-    pub fn time(&self, headers: &mut HeaderNames) -> Checked<TimeField> {
+    pub fn time(&self, wanted: &mut Wanted) -> Checked<TimeField> {
         let unit = self.unit.map(|unit| unit.0).filter(|unit| !unit.is_zero());
         let fault = || PolicyError::new(&[], r#"a time needs its `unit`, such as "1s" or "1ms""#);
         Ok(TimeField {
-            field: self.field(headers)?,
+            field: self.field(wanted)?,
             unit: unit.ok_or_else(fault)?,
             absolute: self.absolute,
         })
     }
 
-    fn field(&self, headers: &mut HeaderNames) -> Checked<Field> {
-        let mut header = |name| headers.add(name).under(&["header"]);
+    fn field(&self, wanted: &mut Wanted) -> Checked<Field> {
+        let mut header = |name| wanted.add_header(name).under(&["header"]);
         match (&self.header, &self.item, &self.param, &self.json) {
             (Some(name), None, None, None) => header(name).map(Field::Header),
             (Some(name), item, Some(param), None) => Ok(Field::Structured {
@@ -120,7 +155,9 @@ impl FieldEntry {
                 item: item.clone(),
                 param: param.clone(),
             }),
-            (None, None, None, Some(json)) => pointer(json).under(&["json"]).map(Field::Json),
+            (None, None, None, Some(json)) => {
+                wanted.add_pointer(json).under(&["json"]).map(Field::Json)
+            }
             _ => Err(PolicyError::new(&[], "give `json`, or `header`; `item` needs `param`")),
         }
     }

@@ -21,7 +21,7 @@ use tickgate_core::{Limit, Pacing};
 use crate::Error;
 use check::Under;
 pub use error::PolicyError;
-pub(crate) use fields::{Field, HeaderNames, TimeField, Transport};
+pub(crate) use fields::{Field, Pointers, TimeField, Transport, Wanted};
 pub use file::Scope;
 use file::{PolicyFile, Table};
 pub(crate) use reports::ReportDef;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::PolicyError;
 use super::check::{self, Checked, Under};
-use super::fields::{Field, FieldEntry, HeaderNames, Source, TimeField, Transport};
+use super::fields::{Field, FieldEntry, Source, TimeField, Transport, Wanted};
 use super::file::Table;
 use super::limits::LimitDef;
 use super::routes::Routes;
@@ -39,7 +39,7 @@ impl ReportEntry {
         &self,
         limits: &Table<LimitDef>,
         routes: &Routes,
-        headers: &mut HeaderNames,
+        wanted: &mut Wanted,
     ) -> Checked<ReportDef> {
         let counts = self.used.is_some() || self.remaining.is_some();
         let positions = check::list(&self.limits, |name| {
@@ -54,9 +54,9 @@ impl ReportEntry {
             let cause = "a report names `limits`, and `used`, `remaining`, `size` or `cost`";
             return Err(PolicyError::new(&[], cause));
         }
-        let reset = self.reset.as_ref().map(|reset| reset.time(headers));
+        let reset = self.reset.as_ref().map(|reset| reset.time(wanted));
         let mut count = |key, entry: &Option<FieldEntry>| {
-            entry.as_ref().map(|entry| entry.count(headers)).transpose().under(&[key])
+            entry.as_ref().map(|entry| entry.count(wanted)).transpose().under(&[key])
         };
         let routes = routes.positions(&self.routes).under(&["routes"])?;
         Ok(ReportDef {

@@ -10,7 +10,7 @@ use toml::Value;
 
 use super::PolicyError;
 use super::check::{self, Checked, Under};
-use super::fields::{self, FieldEntry, HeaderNames, Source, TimeField, Transport};
+use super::fields::{FieldEntry, Source, TimeField, Transport, Wanted};
 use super::file::{Count, PolicyFile, Span, Table};
 use super::limits::LimitDef;
 use super::reports::ReportDef;
@@ -56,7 +56,7 @@ pub(crate) enum Condition {
     Header(usize, Option<String>),
     Contains(Box<Finder<'static>>),
     /// A JSON pointer, and the values that it may have, as text.
-    Json(String, Vec<String>),
+    Json(usize, Vec<String>),
 }
 
 pub(crate) struct Rule {
@@ -72,7 +72,7 @@ pub(crate) struct Rule {
 
 /// All that a policy says about replies.
 pub(crate) struct Replies {
-    pub headers: HeaderNames,
+    pub wanted: Wanted,
     pub reports: Vec<ReportDef>,
     pub rules: Vec<Rule>,
     pub backoff: Backoff,
@@ -88,9 +88,9 @@ impl Replies {
     ) -> Checked<Self> {
         check::count("reports", file.reports.len(), 0, MAX_ENTRIES)?;
         check::count("replies", file.replies.len(), 0, MAX_ENTRIES)?;
-        let mut headers = HeaderNames::new();
-        let reports = check::list(&file.reports, |entry| entry.read(limits, routes, &mut headers));
-        let rules = check::list(&file.replies, |entry| entry.read(limits, routes, &mut headers));
+        let mut wanted = Wanted::new();
+        let reports = check::list(&file.reports, |entry| entry.read(limits, routes, &mut wanted));
+        let rules = check::list(&file.replies, |entry| entry.read(limits, routes, &mut wanted));
         let mut rules = rules.under(&["replies"])?;
         rules.extend(standard_rules(limits));
         let or = |key, given: Option<Span>, usual| match given.map_or(usual, |given| given.0) {
@@ -100,7 +100,7 @@ impl Replies {
         let usual = Backoff::default();
         let first = or("first", file.backoff.first, usual.first)?;
         Ok(Self {
-            headers,
+            wanted,
             reports: reports.under(&["reports"])?,
             rules,
             backoff: Backoff { first, max: or("max", file.backoff.max, usual.max.max(first))? },
@@ -122,7 +122,7 @@ fn standard_rules(limits: &Table<LimitDef>) -> [Rule; 2] {
     };
     let too_many = vec![Condition::Status(vec![429..=429])];
     let unavailable =
-        vec![Condition::Status(vec![503..=503]), Condition::Header(HeaderNames::RETRY_AFTER, None)];
+        vec![Condition::Status(vec![503..=503]), Condition::Header(Wanted::RETRY_AFTER, None)];
     [
         refusal("rate_limited", too_many, (0..limits.len()).collect()),
         refusal("unavailable", unavailable, Vec::new()),
@@ -134,9 +134,9 @@ impl RuleEntry {
         &self,
         limits: &Table<LimitDef>,
         routes: &Routes,
-        headers: &mut HeaderNames,
+        wanted: &mut Wanted,
     ) -> Checked<Rule> {
-        let conditions = self.conditions(headers)?;
+        let conditions = self.conditions(wanted)?;
         if conditions.is_empty() {
             return Err(PolicyError::new(&[], "give `status`, `header`, `contains` or `json`"));
         }
@@ -157,16 +157,16 @@ impl RuleEntry {
             conditions,
             refused: self.refused.clone(),
             pause: check::list(&self.pause, |name| check::limit(limits, name)).under(&["pause"])?,
-            wait: self.wait.as_ref().map(|wait| wait.time(headers)).transpose().under(&["wait"])?,
+            wait: self.wait.as_ref().map(|wait| wait.time(wanted)).transpose().under(&["wait"])?,
             free: self.free,
             costs: costs.under(&["cost"])?.into_values().collect(),
         })
     }
 
-    fn conditions(&self, headers: &mut HeaderNames) -> Checked<Vec<Condition>> {
+    fn conditions(&self, wanted: &mut Wanted) -> Checked<Vec<Condition>> {
         let status = self.status.as_ref().map(|given| check::list(one_or_many(given), statuses));
         let header = check::each(&self.header, |name, value| {
-            Ok(Condition::Header(headers.add(name)?, (value != "*").then(|| value.clone())))
+            Ok(Condition::Header(wanted.add_header(name)?, (value != "*").then(|| value.clone())))
         });
         let contains = self.contains.iter().map(|text| match text.as_str() {
             "" => Err(PolicyError::new(&["contains"], "must not be empty")),
@@ -174,7 +174,7 @@ impl RuleEntry {
         });
         let json = check::each(&self.json, |pointer, values| {
             Ok(Condition::Json(
-                fields::pointer(pointer)?,
+                wanted.add_pointer(pointer)?,
                 check::list(one_or_many(values), scalar)?,
             ))
         });

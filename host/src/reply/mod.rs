@@ -1,5 +1,6 @@
 //! Settling: a reply and the policy's rules become plain numbers for the core.
 
+mod json;
 mod read;
 mod refusal;
 
@@ -28,9 +29,9 @@ pub struct Outcome<'r> {
 }
 
 /// One reply to one route's request.
-struct Settling<'r, 's, M: Form> {
+struct Settling<'r, 's, 'b, M: Form> {
     route: &'r Route<M>,
-    reply: &'s Reply<'s>,
+    reply: &'s Reply<'b>,
     sent: u64,
     now: u64,
 }
@@ -67,7 +68,7 @@ pub(crate) fn settle<'r, M: Form>(
     outcome.unwrap_or_default()
 }
 
-impl<'r, M: Form> Settling<'r, '_, M> {
+impl<'r, M: Form> Settling<'r, '_, '_, M> {
     fn verdict(&self) -> Verdict<'r> {
         let mut verdict = Verdict::default();
         for rule in &self.policy().replies().rules {

@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde_json::Value;
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 use smallvec::SmallVec;
 
-use crate::policy::{Condition, Field, HeaderNames, TimeField, Transport};
+use super::json::{self, Found, Scalar};
+use crate::policy::{Condition, Field, TimeField, Transport, Wanted};
 
 /// A longer body is not parsed.
 const MAX_JSON_BYTES: usize = 1 << 20;
@@ -37,20 +37,21 @@ pub(crate) struct Reply<'b> {
     /// The headers that the policy reads, each with its place in `values`.
     headers: SmallVec<[(usize, Range<usize>); 8]>,
     values: SmallVec<[u8; 128]>,
+    wanted: &'b Wanted,
     body: &'b [u8],
-    json: OnceCell<Option<Value>>,
+    json: OnceCell<Found<'b>>,
 }
 
 impl<'b> Reply<'b> {
-    pub fn new(status: Option<u16>, body: &'b [u8]) -> Self {
+    pub fn new(wanted: &'b Wanted, status: Option<u16>, body: &'b [u8]) -> Self {
         let (headers, values) = Default::default();
-        Self { status, headers, values, body, json: OnceCell::new() }
+        Self { status, headers, values, wanted, body, json: OnceCell::new() }
     }
 
     #[inline]
-    pub fn add_header(&mut self, wanted: &HeaderNames, name: &[u8], value: &[u8]) {
+    pub fn add_header(&mut self, name: &[u8], value: &[u8]) {
         let fits = self.headers.len() < MAX_HEADERS && value.len() <= MAX_HEADER_BYTES;
-        if let (true, Some(header)) = (fits, wanted.find(name)) {
+        if let (true, Some(header)) = (fits, self.wanted.find_header(name)) {
             let start = self.values.len();
             self.values.extend_from_slice(value.trim_ascii());
             self.headers.push((header, start..self.values.len()));
@@ -72,13 +73,12 @@ impl<'b> Reply<'b> {
             Condition::Contains(text) => {
                 text.find(&self.body[..self.body.len().min(SEARCHED_BYTES)]).is_some()
             }
-            Condition::Json(pointer, wanted) => {
-                self.json(pointer).is_some_and(|value| match value {
-                    Value::String(text) => wanted.contains(text),
-                    Value::Number(_) | Value::Bool(_) => wanted.contains(&value.to_string()),
-                    _ => false,
+            Condition::Json(pointer, wanted) => self.json(*pointer).is_some_and(|value| {
+                wanted.iter().any(|wanted| match value {
+                    Scalar::Text(text) => wanted == text,
+                    Scalar::Number(number) => wanted.parse() == Ok(*number),
                 })
-            }
+            }),
         }
     }
 
@@ -96,7 +96,7 @@ impl<'b> Reply<'b> {
         let Ok(number) = self.number(&time.field) else {
             let date = self.text(&time.field).and_then(date).ok_or(Malformed)?;
             // Against the reply's own date, the two clocks need not agree.
-            let sent = self.text(&Field::Header(HeaderNames::DATE)).and_then(self::date);
+            let sent = self.text(&Field::Header(Wanted::DATE)).and_then(self::date);
             let when =
                 sent.map_or(When::SinceEpoch(date), |sent| When::After(date.saturating_sub(sent)));
             return Ok(Some((when, Duration::from_secs(1))));
@@ -113,7 +113,7 @@ impl<'b> Reply<'b> {
 
     /// Whether a cache has answered, with the headers of an earlier reply.
     pub(super) fn is_cached(&self) -> bool {
-        matches!(self.number(&Field::Header(HeaderNames::AGE)), Ok(Some(1.0..)))
+        matches!(self.number(&Field::Header(Wanted::AGE)), Ok(Some(1.0..)))
     }
 
     fn number(&self, field: &Field) -> Read<f64> {
@@ -125,9 +125,10 @@ impl<'b> Reply<'b> {
             Field::Structured { header, item, param } => {
                 self.lines(*header).find_map(|line| structured(line, item.as_deref(), param))
             }
-            Field::Json(pointer) => {
-                self.json(pointer).map(|value| value.as_str().map_or(value.as_f64(), parse))
-            }
+            Field::Json(pointer) => self.json(*pointer).map(|value| match value {
+                Scalar::Number(number) => Some(*number),
+                Scalar::Text(text) => parse(text),
+            }),
         };
         let sensible = |number: &f64| number.is_finite() && *number >= 0.0;
         found.map(|number| number.filter(sensible).ok_or(Malformed)).transpose()
@@ -137,7 +138,10 @@ impl<'b> Reply<'b> {
         match field {
             Field::Header(header) => str::from_utf8(self.lines(*header).next()?).ok(),
             Field::Structured { .. } => None,
-            Field::Json(pointer) => self.json(pointer)?.as_str(),
+            Field::Json(pointer) => match self.json(*pointer)? {
+                Scalar::Text(text) => Some(text),
+                Scalar::Number(_) => None,
+            },
         }
     }
 
@@ -146,11 +150,10 @@ impl<'b> Reply<'b> {
         lines.map(|(_, place)| &self.values[place.clone()])
     }
 
-    fn json(&self, pointer: &str) -> Option<&Value> {
-        let parse = || {
-            (self.body.len() <= MAX_JSON_BYTES).then(|| serde_json::from_slice(self.body).ok())?
-        };
-        self.json.get_or_init(parse).as_ref()?.pointer(pointer).filter(|value| !value.is_null())
+    fn json(&self, pointer: usize) -> Option<&Scalar<'b>> {
+        let body = if self.body.len() <= MAX_JSON_BYTES { self.body } else { &[] };
+        let found = self.json.get_or_init(|| json::pick(body, &self.wanted.json));
+        found.iter().find(|(position, _)| *position == pointer).map(|(_, value)| value)
     }
 }
 

@@ -8,10 +8,10 @@ use tickgate_core::{Meter, Report};
 use super::read::When;
 use super::{Outcome, Settling};
 use crate::Form;
-use crate::policy::{Field, HeaderNames, Rule, TimeField};
+use crate::policy::{Field, Rule, TimeField, Wanted};
 
 const RETRY_AFTER: TimeField = TimeField {
-    field: Field::Header(HeaderNames::RETRY_AFTER),
+    field: Field::Header(Wanted::RETRY_AFTER),
     unit: Duration::from_secs(1),
     absolute: false,
 };
@@ -19,7 +19,7 @@ const RETRY_AFTER: TimeField = TimeField {
 /// Limits, each with its position in the policy.
 type Paused<'r, M> = SmallVec<[(usize, Meter<'r, M>); 2]>;
 
-impl<'r, M: Form> Settling<'r, '_, M> {
+impl<'r, M: Form> Settling<'r, '_, '_, M> {
     /// Says when to retry and, if the reply `is_news`, pauses what `rule` is about.
     pub(super) fn refuse(&self, rule: &'r Rule, is_news: bool) -> Outcome<'r> {
         let (replies, core) = (self.policy().replies(), self.route.core());
