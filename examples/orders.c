@@ -18,7 +18,8 @@ int main(void) {
     tickgate_limiter *limiter;
     tickgate_route *order;
     must(tickgate_policy_venue("bulk", NULL, &policy));
-    must(tickgate_limiter_new(policy, NULL, &limiter));
+    // This sends nothing, so it stays out of the budget that the machine's real bots share.
+    must(tickgate_limiter_new(policy, &(tickgate_options){.is_private = true}, &limiter));
     must(tickgate_limiter_route(limiter, "POST /api/v1/order", NULL, &order));
 
     const uint32_t actions = 20;

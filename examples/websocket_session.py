@@ -46,7 +46,7 @@ async def converse(session: tickgate.Session, socket: ClientConnection) -> bool:
 
 
 async def client(url: str) -> None:
-    limiter = tickgate.Limiter(tickgate.Policy.venue("kucoin"))
+    limiter = tickgate.Limiter(tickgate.Policy.venue("kucoin"), shared=False)  # not the real venue
     session = limiter.session("ws.connect.public", key="market data")
     done = False
     while not done:

@@ -43,7 +43,7 @@ typedef enum tickgate_status {
   TICKGATE_UNKNOWN_ROUTE = 5,
   // The policy, or a permit's route, has no such limit.
   TICKGATE_UNKNOWN_LIMIT = 6,
-  // The operating system refused memory or a file.
+  // The operating system refused memory or a file, or shared state cannot be used.
   TICKGATE_SYSTEM_ERROR = 7,
   // A fault in tickgate itself.
   TICKGATE_PANIC = 8,
@@ -73,7 +73,8 @@ typedef struct tickgate_allocation tickgate_allocation;
 // from the Unix epoch.
 typedef struct tickgate_clock tickgate_clock;
 
-// The budget of one policy.
+// The budget of one policy. By default, a named policy on the machine's clock is shared with every
+// limiter on the machine that has the same labels, across processes, languages and restarts.
 typedef struct tickgate_limiter tickgate_limiter;
 
 // A venue's limits and routes, at one tier.
@@ -95,13 +96,22 @@ typedef const char *tickgate_text;
 
 // How to open a limiter. All zero gives the defaults.
 typedef struct tickgate_options {
+  // Whose `account` limits to share. Without it, a shared limiter cannot look up a route that
+  // charges them.
+  tickgate_text account;
+  // Optional: whose `ip` limits to share, if not "default".
+  tickgate_text ip;
+  // Optional: keeps all shared state in this directory. It need not be UTF-8.
+  tickgate_text directory;
+  // Shares nothing, except with the children of a fork.
+  bool is_private;
   // Optional: replaces the machine's time.
   const struct tickgate_clock *clock;
   // Optional: overrides every limit's guard.
   const uint64_t *guard;
   // Optional: makes the jitter of backoff repeatable, as it already is on a manual clock.
   const uint64_t *seed;
-  // Runs the same logic without atomic instructions, for one thread at a time.
+  // Runs the same logic without atomic instructions, for one thread at a time. It is never shared.
   bool single_owner;
 } tickgate_options;
 
@@ -257,6 +267,9 @@ enum tickgate_status tickgate_limiter_new(const struct tickgate_policy *policy,
 
 // Frees a limiter. Its routes keep working.
 void tickgate_limiter_free(struct tickgate_limiter *limiter);
+
+// Writes shared usage to disk now. That happens by itself each second, and at exit.
+enum tickgate_status tickgate_limiter_checkpoint(const struct tickgate_limiter *limiter);
 
 // Reads the limiter's clock, for the `_at` functions.
 enum tickgate_status tickgate_limiter_now(const struct tickgate_limiter *limiter, uint64_t *out);

@@ -1,5 +1,6 @@
 //! Times tickgate from Rust beside governor, and fails if a ratio is below its target.
 
+mod mapped;
 mod replies;
 mod report;
 mod timing;
@@ -129,14 +130,20 @@ fn other_paths(report: &Report) {
     report.time("sliding window, refused", round(|_| !black_box(&spent).allow(1)));
     report.time("sliding window, refused with its wait", round(|_| spent.try_acquire(9).is_err()));
 
-    let kucoin = Limiter::new(&Policy::venue("kucoin").expect("a preset")).expect("a limiter");
+    let kucoin =
+        Limiter::new(&Policy::venue("kucoin").expect("a preset"), Options::default().private())
+            .expect("a limiter");
     let url = "https://api.kucoin.com/api/v1/hf/orders/670fd33bf9406e0007ab3945?symbol=BTC-USDT";
     report.time("route_for", round(|_| kucoin.route_for("DELETE", black_box(url), None).is_ok()));
 }
 
 fn main() -> ExitCode {
+    if let Some(directory) = std::env::args_os().nth(1) {
+        return mapped::compete(directory.as_ref());
+    }
     let mut report = Report::default();
     targets(&mut report);
+    mapped::time(&mut report);
     other_paths(&report);
     replies::time(&report);
     report.finish()

@@ -53,13 +53,18 @@ pub fn contended_tail<'a>(call: impl Fn() -> bool + Sync + 'a) -> Round<'a> {
     })
 }
 
-fn on_two_cores<T: Send>(work: impl Fn() -> T + Sync) -> [T; 2] {
+/// Keeps this thread on the first core, or for 1 on the last.
+pub fn pin_to(core: usize) {
     let cores = core_affinity::get_core_ids().expect("the cores can be listed");
+    core_affinity::set_for_current(cores[core * (cores.len() - 1)]);
+}
+
+fn on_two_cores<T: Send>(work: impl Fn() -> T + Sync) -> [T; 2] {
     let (start, work) = (&Barrier::new(2), &work);
     thread::scope(|scope| {
-        let pinned = [cores[0], cores[cores.len() - 1]].map(|core| {
+        let pinned = [0, 1].map(|core| {
             scope.spawn(move || {
-                core_affinity::set_for_current(core);
+                pin_to(core);
                 start.wait();
                 work()
             })

@@ -32,9 +32,10 @@ impl<'a, M: Memory> Keys<'a, M> {
         self.probe(hash, |owner| [0, hash.get()].contains(&owner.get()))
     }
 
-    /// The places that keys have taken.
-    pub fn claimed(&self) -> impl Iterator<Item = usize> + use<'a, M> {
-        self.owners.iter().enumerate().filter(|(_, owner)| owner.get() != 0).map(|(place, _)| place)
+    /// The places that keys have taken, each with its key's hash.
+    pub fn claimed(&self) -> impl Iterator<Item = (usize, NonZeroU64)> + use<'a, M> {
+        let owners = self.owners.iter().enumerate();
+        owners.filter_map(|(place, owner)| Some((place, NonZeroU64::new(owner.get())?)))
     }
 
     fn probe(&self, hash: NonZeroU64, accept: impl Fn(&M::Narrow) -> bool) -> usize {

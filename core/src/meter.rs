@@ -2,15 +2,17 @@
 
 use core::time::Duration;
 
-use crate::kinds::{Ask, Counter, Refund, Rule, with_counter};
+use crate::kinds::{Ask, Cap, Counter, Refund, Rule, with_counter};
 use crate::sizing::Sizing;
 use crate::time::Moment;
-use crate::{Cost, END_OF_TIME, Kind, Limit, LimitError, Memory, State, Time, Word, nanos};
+use crate::{
+    Cost, END_OF_TIME, Holders, Kind, Limit, LimitError, Memory, SEATS, State, Time, Word, nanos,
+};
 
 /// The part of a meter that never changes.
 #[derive(Clone, Copy)]
 pub(crate) struct Spec<'a> {
-    pub rule: Rule,
+    pub rule: Rule<'a>,
     pub sizing: Sizing,
     pub guard: u64,
     /// The furthest off that a reported reset can be.
@@ -80,6 +82,16 @@ impl<'a, M: Memory> Meter<'a, M> {
         Self { state, ..self }
     }
 
+    /// Lets a plain cap free the slots of processes that have died. It needs a ring of [`SEATS`]
+    /// words; without one, and on other kinds, this changes nothing.
+    #[must_use]
+    pub fn with_holders(mut self, holders: &'a dyn Holders) -> Self {
+        if let (Rule::Cap(cap), SEATS) = (&mut self.spec.rule, self.state.ring.len()) {
+            *cap = Cap(Some(holders));
+        }
+        self
+    }
+
     /// What a route pays here: `each` for every item of a request, and `flat` once.
     pub fn cost(self, each: u32, flat: u32) -> Cost<'a, M> {
         Cost::new(self, each, flat)
@@ -100,7 +112,7 @@ impl<'a, M: Memory> Meter<'a, M> {
         self.spec.is_cap
     }
 
-    /// How much is in use. Looking changes nothing.
+    /// How much is in use. Looking charges nothing.
     pub fn usage(&self, time: impl Time) -> Usage {
         let at = Moment::read(time);
         let Sizing { size, reserve } = self.sizing();
@@ -178,7 +190,7 @@ impl<'a, M: Memory> Meter<'a, M> {
     }
 
     pub(crate) fn refund(&self, refund: Refund, at: Moment) {
-        // A plain cap tells its generations apart exactly, even within one instant.
+        // A plain cap tells its holders apart exactly, even within one instant.
         let cleared =
             self.was_cleared_since(refund.admitted_at) && !matches!(self.spec.rule, Rule::Cap(_));
         if refund.units > 0 && !cleared {

@@ -86,6 +86,12 @@ impl<M: Memory> Meter<'_, M> {
         Ok(())
     }
 
+    /// Returns to the policy's size and reserve.
+    pub fn restore_size(&self) {
+        self.state.line.size_sources.set(0);
+        self.state.line.sizing.set(0);
+    }
+
     fn store_size(&self, size: u32) {
         self.state.line.sizing.change(|bits| Some(bits & !SIZE_FIELD | (u64::from(size) + 1)));
     }

@@ -1,8 +1,10 @@
 //! Arguments as C passes them.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::status::Failure;
@@ -16,13 +18,17 @@ pub fn nanos(wait: Option<Duration>) -> u64 {
 
 /// A string that ends in NUL.
 #[repr(transparent)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct tickgate_text<'a>(*const c_char, PhantomData<&'a CStr>);
 
 impl<'a> tickgate_text<'a> {
-    pub fn bytes(self) -> Option<&'a [u8]> {
+    fn bytes(self) -> Option<&'a [u8]> {
         // SAFETY: only C makes one that is not null, and the header requires it to be a string.
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_bytes())
+    }
+
+    pub fn path(self) -> Option<&'a Path> {
+        self.bytes().map(|bytes| OsStr::from_bytes(bytes).as_ref())
     }
 
     pub fn optional(self, name: &str) -> Result<Option<&'a str>, Failure> {

@@ -1,7 +1,7 @@
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use tickgate::{Clock, Limiter, Local, Observation, Options, Snapshot};
+use tickgate::{Clock, Limiter, Local, Observation, Options, Sharing, Snapshot};
 
 use crate::args::{nanos, output, required, tickgate_name, tickgate_text};
 use crate::clock::tickgate_clock;
@@ -9,20 +9,30 @@ use crate::form::{Either, either};
 use crate::policy::tickgate_policy;
 use crate::status::{Failure, guarded, tickgate_status};
 
-/// The budget of one policy.
+/// The budget of one policy. By default, a named policy on the machine's clock is shared with every
+/// limiter on the machine that has the same labels, across processes, languages and restarts.
 pub struct tickgate_limiter(pub Either<Limiter, Limiter<Local>>);
 
 /// How to open a limiter. All zero gives the defaults.
 #[repr(C)]
 #[derive(Default)]
 pub struct tickgate_options<'a> {
+    /// Whose `account` limits to share. Without it, a shared limiter cannot look up a route that
+    /// charges them.
+    account: tickgate_text<'a>,
+    /// Optional: whose `ip` limits to share, if not "default".
+    ip: tickgate_text<'a>,
+    /// Optional: keeps all shared state in this directory. It need not be UTF-8.
+    directory: tickgate_text<'a>,
+    /// Shares nothing, except with the children of a fork.
+    is_private: bool,
     /// Optional: replaces the machine's time.
     clock: Option<&'a tickgate_clock>,
     /// Optional: overrides every limit's guard.
     guard: Option<&'a u64>,
     /// Optional: makes the jitter of backoff repeatable, as it already is on a manual clock.
     seed: Option<&'a u64>,
-    /// Runs the same logic without atomic instructions, for one thread at a time.
+    /// Runs the same logic without atomic instructions, for one thread at a time. It is never shared.
     single_owner: bool,
 }
 
@@ -104,16 +114,26 @@ pub extern "C" fn tickgate_limiter_new(
 ) -> tickgate_status {
     let open = || {
         let (policy, defaults) = (&required(policy, "policy")?.0, tickgate_options::default());
-        let (given, mut options) = (options.unwrap_or(&defaults), Options::default());
-        if let Some(clock) = given.clock {
-            options = options.clock(&clock.0);
-        }
-        if let Some(&guard) = given.guard {
-            options = options.guard(Duration::from_nanos(guard));
-        }
-        if let Some(&seed) = given.seed {
-            options = options.seed(seed);
-        }
+        let given = options.unwrap_or(&defaults);
+        let options = Options {
+            account: given.account.optional("account")?.map(String::from),
+            ip: given.ip.optional("ip")?.map(String::from),
+            shared: match (given.is_private, given.directory.path()) {
+                (true, Some(_)) => {
+                    return Err(Failure::argument(
+                        "directory",
+                        "is of no use to a private limiter",
+                    ));
+                }
+                (true, None) => Sharing::Private,
+                (false, directory) => {
+                    directory.map_or(Sharing::Automatic, |it| Sharing::Directory(it.into()))
+                }
+            },
+            clock: given.clock.map(|clock| clock.0.clone()),
+            guard: given.guard.copied().map(Duration::from_nanos),
+            seed: given.seed.copied(),
+        };
         Ok(Box::new(tickgate_limiter(match given.single_owner {
             false => Either::Atomic(Limiter::open(policy, options)?),
             true => Either::Local(Limiter::open(policy, options)?),
@@ -126,6 +146,14 @@ pub extern "C" fn tickgate_limiter_new(
 #[unsafe(no_mangle)]
 pub extern "C" fn tickgate_limiter_free(limiter: Option<Box<tickgate_limiter>>) {
     drop(limiter);
+}
+
+/// Writes shared usage to disk now. That happens by itself each second, and at exit.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_checkpoint(
+    limiter: Option<&tickgate_limiter>,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.checkpoint())
 }
 
 /// Reads the limiter's clock, for the `_at` functions.

@@ -1,6 +1,4 @@
-use std::ffi::OsStr;
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
 
 use tickgate::Policy;
 
@@ -53,7 +51,7 @@ pub extern "C" fn tickgate_policy_load(
     tier: tickgate_text,
     out: Option<&mut MaybeUninit<Box<tickgate_policy>>>,
 ) -> tickgate_status {
-    create(|| Ok(Policy::load(OsStr::from_bytes(required(path.bytes(), "path")?))?), tier, out)
+    create(|| Ok(Policy::load(required(path.path(), "path")?)?), tier, out)
 }
 
 /// Frees a policy.

@@ -25,7 +25,7 @@ pub enum tickgate_status {
     TickgateUnknownRoute = 5,
     /// The policy, or a permit's route, has no such limit.
     TickgateUnknownLimit = 6,
-    /// The operating system refused memory or a file.
+    /// The operating system refused memory or a file, or shared state cannot be used.
     TickgateSystemError = 7,
     /// A fault in tickgate itself.
     TickgatePanic = 8,
@@ -66,7 +66,7 @@ impl From<Error> for Failure {
                 TickgateUnknownRoute
             }
             Error::UnknownLimit { .. } | Error::NotCharged(_) => TickgateUnknownLimit,
-            Error::Memory(_) => TickgateSystemError,
+            Error::Memory(_) | Error::Sharing(_) => TickgateSystemError,
             _ => TickgateBadArgument,
         };
         Self::new(status, &error.to_string())

@@ -9,13 +9,13 @@ const MAX_SUB_ACCOUNTS: usize = 1024;
 /// It mirrors what is set at the venue, and changes nothing there.
 ///
 /// ```
-/// use tickgate::{Allocation, Limiter, Policy};
+/// use tickgate::{Allocation, Limiter, Options, Policy};
 ///
 /// let policy = Policy::venue("kucoin")?.with_tier("vip5")?;
 /// let mut allocation = Allocation::new(&policy)?;
 /// allocation.allocate("maker", 600)?;
 ///
-/// let master = Limiter::new(&policy)?;
+/// let master = Limiter::new(&policy, Options::default().private())?;
 /// allocation.apply(&master, None)?;
 /// assert_eq!(master.remaining("unified", None)?, 300);
 /// # Ok::<(), tickgate::Error>(())
@@ -73,7 +73,7 @@ impl Allocation {
         limiter: &Limiter<M>,
         sub_account: Option<&str>,
     ) -> Result<(), Error> {
-        let limit = limiter.policy().position(self.policy.limit(self.limit).name)?;
+        let limit = limiter.position(self.policy.limit(self.limit).name)?;
         let quota = self.quota(sub_account);
         limiter.adopt_size(limit, quota);
         limiter.adopt_for_followers(limit, quota);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tickgate_core::Meter;
 
-use crate::table::{Form, Table};
-use crate::{Clock, Error};
+use crate::table::Table;
+use crate::{Clock, Error, Form};
 
 /// Four times what any preset's venue lets one address open.
 const MAX_CONNECTIONS: usize = 8192;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{AllocationError, LimitError, PolicyError, Refusal};
+use crate::{AllocationError, LimitError, PolicyError, Refusal, SharingError};
 
 /// A fault in setting up or steering a limiter. Admission itself fails only with a [`Refusal`].
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +13,15 @@ pub enum Error {
     Policy(#[from] PolicyError),
     #[error(transparent)]
     Allocation(#[from] AllocationError),
+    #[error(transparent)]
+    Sharing(#[from] SharingError),
+    #[error("this limiter cannot be shared: {0}")]
+    CannotShare(&'static str),
+    #[error(
+        "limit `{0}` is counted per account and shared on this machine; say whose it is by opening \
+         the limiter with a label, such as account=\"main\""
+    )]
+    MissingAccount(String),
     #[error("the policy has no `[sub_accounts]`")]
     NoSubAccounts,
     #[error("the policy has no route {0:?}")]

@@ -4,9 +4,12 @@
 //! every request.
 //!
 //! ```
-//! use tickgate::{Limiter, Policy, Refusal};
+//! use tickgate::{Limiter, Options, Policy, Refusal};
 //!
-//! let limiter = Limiter::new(&Policy::venue("kucoin")?.with_tier("vip5")?)?;
+//! let policy = Policy::venue("kucoin")?.with_tier("vip5")?;
+//! let options = Options::default().account("main");
+//! # let options = options.private();
+//! let limiter = Limiter::new(&policy, options)?;
 //! let place = limiter.route("POST /api/ua/v2/unified/order/place", None)?;
 //!
 //! match place.try_acquire(1) {
@@ -28,18 +31,21 @@ mod policy;
 mod reply;
 mod route;
 mod session;
+mod shared;
+mod storage;
 mod table;
 
 pub use allocation::Allocation;
 pub use clock::{Clock, ManualClock};
 pub use error::Error;
-pub use limiter::{Limiter, Observation, Options, Snapshot, rate};
+pub use limiter::{Limiter, Observation, Options, Sharing, Snapshot, rate};
 pub use permit::{Permit, ScopedPermit};
 pub use policy::{Policy, PolicyError, Scope};
 pub use reply::Outcome;
 pub use route::Route;
 pub use session::Session;
-pub use table::Form;
+pub use shared::{SharedBudget, SharingError};
+pub use storage::Form;
 pub use tickgate_core::{
     self as core, Action, AllocationError, Atomic, Budget, Kind, Limit, LimitError, Local,
     LocalBudget, Pacing, Refusal, Time, Usage,

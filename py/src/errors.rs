@@ -11,6 +11,7 @@ use crate::convert::seconds;
 import_exception!(tickgate.errors, NeverFitsError);
 import_exception!(tickgate.errors, PolicyError);
 import_exception!(tickgate.errors, RateLimitedError);
+import_exception!(tickgate.errors, SharingError);
 import_exception!(tickgate.errors, UnknownLimitError);
 import_exception!(tickgate.errors, UnknownRouteError);
 
@@ -27,6 +28,11 @@ impl Raise for Error {
                 UnknownRouteError::new_err(message)
             }
             Self::UnknownLimit { .. } | Self::NotCharged(_) => UnknownLimitError::new_err(message),
+            Self::Sharing(error) => SharingError::new_err((
+                message,
+                error.path().as_os_str().to_owned(),
+                error.is_damage(),
+            )),
             Self::Memory(_) => PyMemoryError::new_err(message),
             _ => PyValueError::new_err(message),
         }

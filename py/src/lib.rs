@@ -10,6 +10,7 @@ mod policy;
 mod reply;
 mod route;
 mod session;
+mod shared;
 
 #[pyo3::pymodule(gil_used = false)]
 mod _tickgate {
@@ -17,11 +18,12 @@ mod _tickgate {
     use crate::{
         allocation::Allocation,
         clock::ManualClock,
-        limiter::Limiter,
+        limiter::{Limiter, reopen},
         permit::Permit,
         policy::Policy,
         route::{Route, rate},
         session::Session,
+        shared::SharedBudget,
     };
 
     #[pymodule_export]

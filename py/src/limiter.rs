@@ -1,42 +1,105 @@
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use tickgate::{Observation, Options};
+use pyo3::types::{PyBool, PyDict, PyTuple};
+use tickgate::{Observation, Options, Sharing};
 
 use crate::clock::ManualClock;
-use crate::convert::{Count, Label, Seconds, seconds, text};
+use crate::convert::{Count, Label, Seconds, text};
 use crate::errors::OrRaise;
 use crate::policy::{Policy, table};
 use crate::route::Route;
 use crate::session::Session;
+use crate::shared;
 
 /// The budget of one policy. Any number of threads may use it.
+///
+/// A named policy on the machine's clock is shared with every limiter on the machine that has the
+/// same `ip` or `account` label, across processes and restarts. `shared=False` keeps it private; a
+/// directory keeps the shared state there.
 ///
 /// `clock` replaces the machine's time. `guard`, in seconds, overrides every limit's guard. `seed`
 /// makes the jitter of backoff repeatable, as it already is on a manual clock.
 #[pyclass(frozen, module = "tickgate")]
 pub struct Limiter(pub tickgate::Limiter);
 
+/// The `shared` argument.
+pub struct Shared(Sharing);
+
+impl FromPyObject<'_, '_> for Shared {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self(match value.cast_exact::<PyBool>() {
+            Ok(flag) if flag.is_true() => Sharing::Required,
+            Ok(_) => Sharing::Private,
+            Err(_) => Sharing::Directory(value.extract()?),
+        }))
+    }
+}
+
+/// Unpickles a limiter.
+#[pyfunction]
+#[pyo3(name = "_reopen")]
+pub fn reopen<'py>(
+    policy: Bound<'py, Policy>,
+    options: &Bound<'py, PyDict>,
+) -> PyResult<Bound<'py, PyAny>> {
+    policy.py().get_type::<Limiter>().call((policy,), Some(options))
+}
+
 #[pymethods]
 impl Limiter {
     #[new]
-    #[pyo3(signature = (policy, *, clock = None, guard = None, seed = None))]
+    #[pyo3(signature = (policy, account = None, ip = None, *, shared = None, clock = None, guard = None, seed = None))]
     fn new(
-        policy: &Policy,
+        policy: &Bound<Policy>,
+        account: Option<Label>,
+        ip: Option<Label>,
+        shared: Option<Shared>,
         clock: Option<&ManualClock>,
         guard: Option<Seconds>,
         seed: Option<u64>,
     ) -> PyResult<Self> {
-        let mut options = Options::default();
-        if let Some(clock) = clock {
-            options = options.clock(&clock.0);
+        let options = Options {
+            account: account.map(|label| label.0),
+            ip: ip.map(|label| label.0),
+            shared: shared.map(|shared| shared.0).unwrap_or_default(),
+            clock: clock.map(|clock| clock.0.clone()),
+            guard: guard.map(|guard| guard.0),
+            seed,
+        };
+        let (py, policy) = (policy.py(), &policy.get().0);
+        py.detach(|| tickgate::Limiter::new(policy, options)).map(Self).or_raise()
+    }
+
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let (given, options) = (self.0.options(), PyDict::new(py));
+        match &given.shared {
+            Sharing::Private => {
+                return Err(PyTypeError::new_err(
+                    "a private limiter cannot be pickled, since the copy would be a second budget; \
+                     share it, which takes a policy with a name and the machine's clock, or fork",
+                ));
+            }
+            Sharing::Directory(directory) => options.set_item("shared", directory)?,
+            _ => {}
         }
-        if let Some(guard) = guard {
-            options = options.guard(guard.0);
-        }
-        if let Some(seed) = seed {
-            options = options.seed(seed);
-        }
-        tickgate::Limiter::open(&policy.0, options).map(Self).or_raise()
+        options.set_item("account", &given.account)?;
+        options.set_item("ip", &given.ip)?;
+        options.set_item("guard", given.guard.map(|guard| guard.as_secs_f64()))?;
+        options.set_item("seed", given.seed)?;
+        Ok((
+            py.import("tickgate._tickgate")?.getattr("_reopen")?,
+            (self.policy(), options).into_pyobject(py)?,
+        ))
+    }
+
+    /// Write shared usage to disk now. That happens by itself each second, and at exit.
+    fn checkpoint(&self, py: Python) -> PyResult<()> {
+        py.detach(|| self.0.checkpoint()).or_raise()
     }
 
     /// The policy that it was opened on.
@@ -51,7 +114,7 @@ impl Limiter {
     /// the route may spend reserves.
     #[pyo3(signature = (name, key = None, urgent = None))]
     fn route(&self, name: &str, key: Option<Label>, urgent: Option<bool>) -> PyResult<Route> {
-        Ok(Route::new(self.0.route(name, text(&key)).or_raise()?, urgent))
+        Ok(Route::new(self.0.route(name, text(&key)).or_raise()?, key, urgent))
     }
 
     /// Look a route up by an HTTP request's method and its URL or path.
@@ -63,7 +126,7 @@ impl Limiter {
         key: Option<Label>,
         urgent: Option<bool>,
     ) -> PyResult<Route> {
-        Ok(Route::new(self.0.route_for(method, url, text(&key)).or_raise()?, urgent))
+        Ok(Route::new(self.0.route_for(method, url, text(&key)).or_raise()?, key, urgent))
     }
 
     /// The most that one urgent request could take from `limit` now, pauses aside.
@@ -162,18 +225,7 @@ impl Limiter {
     fn snapshot<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let limits = PyDict::new(py);
         for row in self.0.snapshot() {
-            let fields = PyDict::new(py);
-            fields.set_item("kind", row.limit.kind.name())?;
-            fields.set_item("scope", row.scope.name())?;
-            fields.set_item("size", row.usage.size)?;
-            fields.set_item("reserve", row.usage.reserve)?;
-            fields.set_item("used", row.usage.used)?;
-            fields.set_item("remaining", row.usage.remaining)?;
-            fields.set_item("reset", seconds(row.usage.reset))?;
-            fields.set_item("paused", row.usage.paused.as_secs_f64())?;
-            fields.set_item("guard", row.limit.effective_guard().as_secs_f64())?;
-            fields.set_item("keys", row.keys)?;
-            limits.set_item(row.limit.name, fields)?;
+            limits.set_item(row.limit.name, shared::fields(py, row)?)?;
         }
         Ok(limits)
     }

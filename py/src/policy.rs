@@ -65,6 +65,20 @@ impl Policy {
         self.0.name()
     }
 
+    /// The policy as a file would have it.
+    #[getter]
+    fn text(&self) -> &str {
+        self.0.text()
+    }
+
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let arguments = (self.text(), self.tier()).into_pyobject(py)?;
+        Ok((py.get_type::<Self>().getattr("from_toml")?, arguments))
+    }
+
     /// The tier in force, if the policy has tiers.
     #[getter]
     fn tier(&self) -> Option<&str> {

@@ -1,8 +1,8 @@
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use tickgate::Refusal;
 
-use crate::convert::{Count, Seconds, seconds};
+use crate::convert::{Count, Label, Seconds, seconds};
 use crate::errors::{OrRaise, Raise};
 use crate::limiter::Limiter;
 use crate::permit::Permit;
@@ -12,12 +12,12 @@ use crate::permit::Permit;
 /// `n` is the number of items in a request, such as the orders in a batch. A request that costs
 /// more than a limit holds raises `NeverFitsError`, since no wait would help.
 #[pyclass(frozen, module = "tickgate")]
-pub struct Route(pub tickgate::Route);
+pub struct Route(pub tickgate::Route, Option<String>);
 
 impl Route {
-    pub fn new(route: tickgate::Route, urgent: Option<bool>) -> Self {
+    pub fn new(route: tickgate::Route, key: Option<Label>, urgent: Option<bool>) -> Self {
         let urgent = urgent.unwrap_or(route.is_urgent());
-        Self(route.urgent(urgent))
+        Self(route.urgent(urgent), key.map(|key| key.0))
     }
 }
 
@@ -75,6 +75,14 @@ impl Route {
         Limiter(self.0.limiter().clone())
     }
 
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let look_up = Bound::new(py, self.limiter())?.getattr("route")?;
+        Ok((look_up, (self.name(), &self.1, self.urgent()).into_pyobject(py)?))
+    }
+
     fn __repr__(&self) -> String {
         let costs: Vec<_> =
             self.0.costs(1).map(|(limit, cost)| format!("{limit}={cost}")).collect();
@@ -87,5 +95,5 @@ impl Route {
 #[pyo3(signature = (size, per = None), text_signature = "(size, per=1.0)")]
 pub fn rate(size: Count, per: Option<Seconds>) -> PyResult<Route> {
     let per = per.map_or(std::time::Duration::from_secs(1), |per| per.0);
-    tickgate::rate(size.0, per).map(Route).or_raise()
+    tickgate::rate(size.0, per).map(|route| Route(route, None)).or_raise()
 }

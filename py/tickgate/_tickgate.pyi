@@ -2,6 +2,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Protocol, Self, TypeAlias, TypedDict, final, type_check_only
 
+from .errors import SharingError
 from .replies import Outcome
 
 __all__ = [
@@ -12,7 +13,9 @@ __all__ = [
     "Policy",
     "Route",
     "Session",
+    "SharedBudget",
     "__version__",
+    "_reopen",
     "rate",
 ]
 __version__: str
@@ -59,6 +62,8 @@ class Policy:
     @property
     def name(self) -> str | None: ...
     @property
+    def text(self) -> str: ...
+    @property
     def tier(self) -> str | None: ...
     @property
     def tiers(self) -> list[str]: ...
@@ -72,7 +77,10 @@ class Limiter:
     def __new__(
         cls,
         policy: Policy,
+        account: str | int | None = None,
+        ip: str | int | None = None,
         *,
+        shared: bool | str | os.PathLike[str] | None = None,
         clock: ManualClock | None = None,
         guard: float | None = None,
         seed: int | None = None,
@@ -104,6 +112,7 @@ class Limiter:
         key: str | int | None = None,
     ) -> None: ...
     def session(self, connect: str, key: str | int, **settings: float) -> Session: ...
+    def checkpoint(self) -> None: ...
     def close(self, key: str | int) -> None: ...
     def snapshot(self) -> dict[str, LimitSnapshot]: ...
 
@@ -160,4 +169,20 @@ class Allocation:
     def set_tier(self, tier: str | int) -> None: ...
     def apply(self, limiter: Limiter, sub_account: str | int | None = None) -> None: ...
 
+@final
+class SharedBudget:
+    @staticmethod
+    def all(
+        directory: str | os.PathLike[str] | None,
+    ) -> tuple[list[SharedBudget], list[SharingError]]: ...
+    @property
+    def policy(self) -> str: ...
+    @property
+    def scope(self) -> str: ...
+    @property
+    def label(self) -> str: ...
+    def snapshot(self) -> list[tuple[str, LimitSnapshot]]: ...
+    def reset(self) -> None: ...
+
+def _reopen(policy: Policy, options: dict[str, Any]) -> Limiter: ...
 def rate(size: int, per: float = 1.0) -> Route: ...

@@ -32,11 +32,21 @@ class NeverFitsError(TickgateError, ValueError):
         self.limit = limit
 
 
+class SharingError(TickgateError, OSError):
+    """The shared state at `path` cannot be used. `is_damage` if it is ours and beyond repair."""
+
+    def __init__(self, message: str, path: str, is_damage: bool) -> None:
+        super().__init__(message)
+        self.args = (message, path, is_damage)  # OSError would read these as an errno.
+        self.path = path
+        self.is_damage = is_damage
+
+
 class RateLimitedError(TickgateError, TimeoutError):
     """`limit` has no room for `retry_after` seconds; `inf` if only a release can help."""
 
     def __init__(self, message: str, limit: str, retry_after: float) -> None:
         super().__init__(message)
-        self.args = (message, limit, retry_after)  # OSError would read these as an errno.
+        self.args = (message, limit, retry_after)
         self.limit = limit
         self.retry_after = retry_after

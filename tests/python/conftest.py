@@ -8,6 +8,13 @@ import tickgate
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(autouse=True)
+def state(tmp_path, monkeypatch):
+    """Keeps every test, and every process that it starts, away from the machine's own budgets."""
+    monkeypatch.setenv("TICKGATE_DIR", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
 @pytest.fixture
 def clock():
     return tickgate.ManualClock(1_800_000_000 * 10**9)

@@ -28,7 +28,8 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn exercise<M: Form>(venue: &str) {
-    let limiter = Limiter::<M>::open(&Policy::venue(venue).unwrap(), Options::default()).unwrap();
+    let limiter =
+        Limiter::<M>::open(&Policy::venue(venue).unwrap(), Options::default().private()).unwrap();
     let names = limiter.policy().route_names();
     let routes: Vec<_> = names.map(|name| limiter.route(name, Some("key")).unwrap()).collect();
     assert_ne!(ALLOCATIONS.replace(0), 0, "the allocator is counting");

@@ -23,7 +23,10 @@ fn the_machines_clock_stays_within_a_millisecond_of_utc() {
 #[test]
 fn a_timestamp_from_another_time_base_frees_and_blocks_nothing() {
     let text = single(r#"kind = "sliding-window", size = 3, period = "1h""#);
-    let route = Limiter::new(&Policy::from_toml(&text).unwrap()).unwrap().route("x", None).unwrap();
+    let route = Limiter::new(&Policy::from_toml(&text).unwrap(), Default::default())
+        .unwrap()
+        .route("x", None)
+        .unwrap();
     assert!([0, utc(), u64::MAX].iter().all(|&foreign| route.allow_at(1, foreign)));
     assert!(!route.allow_at(1, utc() + 7200 * SECOND));
     assert!((3590 * SECOND..3602 * SECOND).contains(&wait(&route, 3).unwrap()));

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tickgate::{Limiter, Policy};
+use tickgate::core::{Holders, Line, Meter, Route, SEATS, State};
+use tickgate::{Atomic, Limit, Limiter, Policy};
 
 use crate::support::{Rig, SECOND, drain, every_kind, single};
 
@@ -81,10 +82,52 @@ fn racing_refunds_never_free_more_than_was_taken() {
     }
 }
 
+/// A thread that stands for a process.
+struct Holder<'t> {
+    number: u32,
+    dead: &'t AtomicU32,
+}
+
+impl Holders for Holder<'_> {
+    fn own(&self) -> u32 {
+        self.number
+    }
+
+    fn is_alive(&self, holder: u32) -> bool {
+        holder != self.dead.load(SeqCst)
+    }
+}
+
+#[test]
+fn a_caps_ledger_stays_exact_under_races() {
+    let (line, ring) =
+        (Line::<Atomic>::unused(), Vec::from_iter((0..SEATS).map(|_| Default::default())));
+    let (limit, dead) = (Limit::cap("x", 20, None), AtomicU32::new(u32::MAX));
+    let meter = Meter::new(&limit, State::new(&line, &ring)).unwrap();
+    let holders = [0, 1, 2, 3].map(|number| Holder { number, dead: &dead });
+    let kept = race(4, |thread| {
+        let route = Route::new([meter.with_holders(&holders[thread]).cost(1, 0)]).unwrap();
+        for _ in 0..200_000 {
+            route.try_acquire(3, 1).unwrap().release(None, 1);
+        }
+        assert!(route.allow(thread as u32 + 1, 1));
+        thread as u64 + 1
+    });
+    let mut held = kept.iter().sum::<u64>();
+    for (number, kept) in (0..).zip(kept) {
+        dead.store(number, SeqCst);
+        held -= kept;
+        assert_eq!(
+            meter.with_holders(&holders[3]).usage(u64::from(number + 1) * SECOND).used,
+            held
+        );
+    }
+}
+
 #[test]
 fn on_the_real_clock_no_span_is_overfull_and_rest_restores_everything() {
     let text = single(r#"kind = "sliding-window", size = 200, period = "5ms", guard = "0s""#);
-    let limiter = Limiter::new(&Policy::from_toml(&text).unwrap()).unwrap();
+    let limiter = Limiter::new(&Policy::from_toml(&text).unwrap(), Default::default()).unwrap();
     let (route, start) = (limiter.route("x", None).unwrap(), Instant::now());
     let admissions = race(8, |_| {
         let mut times = Vec::new();

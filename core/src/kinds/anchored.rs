@@ -115,6 +115,11 @@ impl Counter for Anchored {
         self.terms(state, at.now).1.charge(state, ask, at);
     }
 
+    fn hold<M: Memory>(&self, state: State<M>, ask: Ask, ns: u64, at: Moment) {
+        Self::note_reply(state, 1); // The hold need not end with a window.
+        self.log.hold(state, ask, ns, at);
+    }
+
     fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {
         self.log.refund(state, refund, at);
     }

@@ -18,7 +18,7 @@ pub(crate) struct Bucket<T> {
     ticks: PhantomData<T>,
 }
 
-pub(super) const fn rule(refill: u64, period: u64, guard: u64) -> Rule {
+pub(super) const fn rule(refill: u64, period: u64, guard: u64) -> Rule<'static> {
     let (mut common, mut rest) = (refill, period);
     while rest != 0 {
         (common, rest) = (rest, common % rest);
@@ -164,6 +164,10 @@ impl<T: Ticks> Counter for Bucket<T> {
 
     fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) {
         Self::push(state, self.full(at.now), u128::product(ask.cost, self.ticks_per_token));
+    }
+
+    fn hold<M: Memory>(&self, state: State<M>, ask: Ask, ns: u64, at: Moment) {
+        Self::push(state, self.time(at.now + ns).min(self.full(at.now) + self.tokens(ask.room)), 0);
     }
 
     fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {

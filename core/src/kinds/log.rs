@@ -136,6 +136,10 @@ impl Counter for Log {
         }
     }
 
+    fn hold<M: Memory>(&self, state: State<M>, ask: Ask, ns: u64, at: Moment) {
+        Self::sliding(ns.min(self.span), 0).charge(state, ask, at);
+    }
+
     fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment) {
         if at.now < refund.receipt && refund.units > 0 {
             Marks::read(state).free(refund.receipt, refund.units, at.now);

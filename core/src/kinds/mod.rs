@@ -14,8 +14,10 @@ use crate::sizing::MAX_RESERVE;
 use crate::time::Moment;
 use crate::{Kind, Limit, LimitError, MAX_SPAN, Memory, Reset, State, nanos};
 pub(crate) use bucket::Bucket;
+pub(crate) use cap::Cap;
+pub use cap::{Holders, SEATS};
 pub(crate) use marks::{MAX_MARKS, SPARE_MARKS};
-use {anchored::Anchored, cap::Cap, clock_window::ClockWindow, log::Log};
+use {anchored::Anchored, clock_window::ClockWindow, log::Log};
 
 /// A request for `cost` units, when at most `room` may be in use. `cost <= room <= u32::MAX`.
 #[derive(Clone, Copy)]
@@ -67,7 +69,7 @@ pub(crate) trait Counter {
     /// Charges the request if it fits, and returns what a refund will need to know.
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64>;
 
-    /// Whether `take` would succeed. Like the next two, it writes nothing.
+    /// Whether `take` would succeed. Like the next two, it changes nothing that is in use.
     fn fits<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> bool {
         self.used(state, at).saturating_add(ask.cost) <= ask.room
     }
@@ -80,6 +82,11 @@ pub(crate) trait Counter {
 
     /// Charges `ask.cost`, which here may exceed `ask.room`, whatever is in use.
     fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment);
+
+    /// Charges `ask.cost` that was admitted earlier, and has `ns` to go.
+    fn hold<M: Memory>(&self, state: State<M>, ask: Ask, _ns: u64, at: Moment) {
+        self.charge(state, ask, at);
+    }
 
     fn refund<M: Memory>(&self, state: State<M>, refund: Refund, at: Moment);
 
@@ -97,13 +104,13 @@ pub(crate) trait Counter {
 /// A checked limit, in the numbers that its kind works with.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(crate) enum Rule {
+pub(crate) enum Rule<'a> {
     Bucket(Bucket<u64>),
     FineBucket(Bucket<u128>),
     ClockWindow(ClockWindow),
     Log(Log),
     Anchored(Anchored),
-    Cap(Cap),
+    Cap(Cap<'a>),
 }
 
 /// Evaluates `$body` with `$counter` bound to the rule's [`Counter`].
@@ -131,7 +138,7 @@ macro_rules! checked {
     };
 }
 
-impl Rule {
+impl Rule<'_> {
     /// The rule for `limit` on a ring of `marks` words.
     pub const fn new(limit: &Limit, marks: usize) -> Result<Self, LimitError> {
         let guard = nanos(limit.effective_guard());
@@ -156,7 +163,7 @@ impl Rule {
             Kind::Cap { expires: Some(expires) } => {
                 Self::Log(Log::sliding(checked!(span("expires", expires)), marks))
             }
-            Kind::Cap { expires: None } => Self::Cap(Cap),
+            Kind::Cap { expires: None } => Self::Cap(Cap(None)),
         };
         checked!(rule.check_size(limit.size, limit.reserve));
         Ok(rule)

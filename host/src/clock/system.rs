@@ -1,17 +1,26 @@
 //! This machine's clocks.
 
 use std::sync::Once;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed}; // `Once` orders the only write.
 
-use rustix::time::{ClockId, clock_gettime};
+use nix::time::{ClockId, clock_gettime};
 
 use super::steady::{Source, Steady};
 
 pub(super) static SYSTEM: Steady<Machine> = Steady::new(Machine);
 
+/// How far this container's time since boot is ahead of the machine's.
+static NAMESPACE_OFFSET: AtomicI64 = AtomicI64::new(0);
+
 /// Decides once, away from the admission path, whether to use the time-stamp counter.
 pub(super) fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let of_boot = offsets.lines().find_map(|line| line.strip_prefix("boottime"));
+        let parts = of_boot.into_iter().flat_map(str::split_whitespace).flat_map(str::parse::<i64>);
+        NAMESPACE_OFFSET.store(parts.fold(0, |seconds, ns| seconds * 1_000_000_000 + ns), Relaxed);
+
         // Linux withdraws the counter from this list if it stops in sleep or differs between cores.
         let path = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
         let sources = std::fs::read_to_string(path).unwrap_or_default();
@@ -25,8 +34,8 @@ pub(super) fn start() {
 pub(super) struct Machine;
 
 fn read(clock: ClockId) -> i64 {
-    let time = clock_gettime(clock);
-    time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec as i64)
+    // Linux has both clocks. Were one missing, time would stand still, which frees nothing.
+    clock_gettime(clock).map_or(0, |time| time.tv_sec() * 1_000_000_000 + time.tv_nsec())
 }
 
 impl Source for Machine {
@@ -40,14 +49,10 @@ impl Source for Machine {
     }
 
     fn steady(&self) -> u64 {
-        #[cfg(target_os = "linux")]
-        let counts_suspend = ClockId::Boottime;
-        #[cfg(not(target_os = "linux"))]
-        let counts_suspend = ClockId::Monotonic;
-        read(counts_suspend) as u64
+        (read(ClockId::CLOCK_BOOTTIME) - NAMESPACE_OFFSET.load(Relaxed)) as u64
     }
 
     fn utc(&self) -> i64 {
-        read(ClockId::Realtime)
+        read(ClockId::CLOCK_REALTIME)
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tickgate_core::{Limit, LimitError, Meter, Report, Reset, Usage};
 
 use super::Limiter;
-use crate::{Error, Form, Scope};
+use crate::table::{Table, hash};
+use crate::{Clock, Error, Form, Scope};
 
 /// One limit at one instant.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +20,23 @@ pub struct Snapshot<'l> {
     pub usage: Usage,
     /// How many keys or connections it is tracking.
     pub keys: usize,
+}
+
+impl<'l> Snapshot<'l> {
+    pub(crate) fn of<'c, M: Form>(
+        table: &'l Table<M>,
+        connections: impl IntoIterator<Item = Meter<'c, M>>,
+        scope: Scope,
+        clock: &Clock,
+    ) -> Self {
+        let now = clock.reading(clock.now());
+        let of_keys = table.claimed().map(|(_, meter)| meter.usage(now));
+        let usages: Vec<_> =
+            of_keys.chain(connections.into_iter().map(|it| it.usage(now))).collect();
+        let fullest = usages.iter().copied().max_by_key(|usage| (usage.used, usage.paused));
+        let usage = fullest.unwrap_or_else(|| table.meter().usage(now));
+        Self { limit: table.limit(), scope, usage, keys: usages.len() }
+    }
 }
 
 /// What the venue has said about a limit, other than in the reply to a permit's request.
@@ -40,34 +58,34 @@ impl<M: Form> Limiter<M> {
         Ok(self.usage(limit, key)?.remaining)
     }
 
-    /// How much of `limit` is in use. Looking changes nothing.
+    /// How much of `limit` is in use. Looking charges nothing.
     pub fn usage(&self, limit: &str, key: Option<&str>) -> Result<Usage, Error> {
-        let limit = self.policy().position(limit)?;
+        let limit = self.position(limit)?;
         let table = &self.0.tables[limit];
         if !self.policy().def(limit).needs_key() {
             return Ok(table.meter().usage(self.clock()));
         }
         let key = self.required(limit, key)?;
         if !self.per_connection(limit) {
-            return Ok(table.find(key).usage(self.clock()));
+            return Ok(table.find(hash(key)).usage(self.clock()));
         }
         let connection = self.connections().get(key).cloned();
-        Ok(self.meter(limit, None, connection.as_deref()).usage(self.clock()))
+        Ok(self.meter(limit, None, connection.as_deref())?.usage(self.clock()))
     }
 
-    /// Every limit's usage, in the policy's order.
+    /// Every limit's usage, in the policy's order. A shared limiter with no account leaves the
+    /// account's limits out.
     pub fn snapshot(&self) -> Vec<Snapshot<'_>> {
-        let (connections, now) = (self.connections(), self.clock().reading(self.clock().now()));
-        let rows = self.0.tables.iter().enumerate().map(|(limit, table)| {
-            let keys = table.claimed().chain(connections.all().filter_map(|c| c.meter(limit)));
-            let usages: Vec<_> = keys.map(|meter| meter.usage(now)).collect();
-            let fullest = usages.iter().copied().max_by_key(|usage| (usage.used, usage.paused));
-            Snapshot {
-                limit: table.limit(),
-                scope: self.policy().def(limit).scope,
-                usage: fullest.unwrap_or_else(|| table.meter().usage(now)),
-                keys: usages.len(),
-            }
+        let connections = self.connections();
+        let limits = (0..self.0.tables.len()).filter_map(|limit| self.available(limit).ok());
+        let rows = limits.map(|limit| {
+            let meters = connections.all().filter_map(|connection| connection.meter(limit));
+            Snapshot::of(
+                &self.0.tables[limit],
+                meters,
+                self.policy().def(limit).scope,
+                self.clock(),
+            )
         });
         rows.collect()
     }
@@ -75,7 +93,7 @@ impl<M: Form> Limiter<M> {
     /// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept. The
     /// venue's reports can lower the size, but never raise it above this.
     pub fn set_size(&self, limit: &str, size: u32) -> Result<(), Error> {
-        let resized = self.with_followers(self.policy().position(limit)?, size)?;
+        let resized = self.with_followers(self.position(limit)?, size)?;
         for &(limit, size) in &resized {
             let meter = self.0.tables[limit].meter();
             meter.check_size(size).map_err(Error::of_limit(meter.name()))?;
@@ -85,7 +103,7 @@ impl<M: Form> Limiter<M> {
 
     /// Keeps `reserve` units of `limit` for urgent routes.
     pub fn set_reserve(&self, limit: &str, reserve: u32) -> Result<(), Error> {
-        self.each_key(self.policy().position(limit)?, |meter| meter.set_reserve(reserve))
+        self.each_key(self.position(limit)?, |meter| meter.set_reserve(reserve))
     }
 
     /// Admits nothing on `limit`, or on any, for this long. A pause never shortens an earlier one.
@@ -138,7 +156,7 @@ impl<M: Form> Limiter<M> {
                 .ok_or(LimitError::Impossible)
         })?;
         if let Some(size) = size {
-            self.adopt_for_followers(self.policy().position(limit)?, size);
+            self.adopt_for_followers(self.position(limit)?, size);
         }
         Ok(())
     }
@@ -173,13 +191,13 @@ impl<M: Form> Limiter<M> {
         key: Option<&str>,
         act: impl FnOnce(Meter<M>) -> Result<(), LimitError>,
     ) -> Result<(), Error> {
-        let limit = self.policy().position(name)?;
+        let limit = self.position(name)?;
         let connection = self.connection_for([limit].into_iter(), key)?;
-        act(self.meter(limit, key, connection.as_deref())).map_err(Error::of_limit(name))
+        act(self.meter(limit, key, connection.as_deref())?).map_err(Error::of_limit(name))
     }
 
     fn each_limit(&self, only: Option<&str>, act: impl Fn(Meter<M>)) -> Result<(), Error> {
-        let only = only.map(|name| self.policy().position(name)).transpose()?;
+        let only = only.map(|name| self.position(name)).transpose()?;
         only.map_or(0..self.0.tables.len(), |limit| limit..limit + 1).try_for_each(|limit| {
             self.each_key(limit, |meter| {
                 act(meter);

@@ -1,54 +1,28 @@
 //! A policy at work: its state, its clock, and the routes that charge it.
 
 mod controls;
+mod options;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tickgate_core::{Atomic, Limit, Meter};
 
 use crate::connections::{Connection, Connections};
-use crate::table::{Form, Table};
-use crate::{Clock, Error, ManualClock, Policy, Route, Scope};
+use crate::table::{Table, hash};
+use crate::{Clock, Error, Form, Policy, Route, Scope};
 pub use controls::{Observation, Snapshot};
+use options::Home;
+pub use options::{Options, Sharing};
 
-/// With this many marks, a window that is resized past them frees budget 0.1% of a period late.
-const LEAST_MARKS: usize = 1024;
-
-/// How to open a [`Limiter`].
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    clock: Option<ManualClock>,
-    guard: Option<Duration>,
-    seed: Option<u64>,
-}
-
-impl Options {
-    /// Runs on `clock` and not on the machine's time.
-    #[must_use]
-    pub fn clock(self, clock: &ManualClock) -> Self {
-        Self { clock: Some(clock.clone()), ..self }
-    }
-
-    /// Overrides every limit's guard.
-    #[must_use]
-    pub fn guard(self, guard: Duration) -> Self {
-        Self { guard: Some(guard), ..self }
-    }
-
-    /// Makes the jitter of backoff repeatable, as it already is on a manual clock.
-    #[must_use]
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-}
-
-/// The budget of one policy. Clones share it.
+/// The budget of one policy. Clones share it, and by default so does every limiter on the machine
+/// that has the same policy name and labels: see [`Sharing`].
 ///
 /// It is thread-safe by default. A `Limiter<Local>` runs the same logic without atomic
-/// instructions, and stays on the thread that opened it:
+/// instructions, is never shared, and stays on the thread that opened it:
 ///
 /// ```
 /// use tickgate::{Limiter, Local, Options, Policy};
@@ -62,6 +36,8 @@ pub struct Limiter<M: Form = Atomic>(Arc<Inner<M>>);
 
 struct Inner<M: Form> {
     policy: Policy,
+    options: Options,
+    home: Home,
     clock: Clock,
     /// One for each of the policy's limits. That of a limit per connection is only a pattern.
     tables: Vec<Table<M>>,
@@ -71,29 +47,40 @@ struct Inner<M: Form> {
 }
 
 impl Limiter {
-    /// A thread-safe limiter with the default [`Options`].
-    pub fn new(policy: &Policy) -> Result<Self, Error> {
-        Self::open(policy, Options::default())
+    /// Opens a thread-safe limiter.
+    pub fn new(policy: &Policy, options: Options) -> Result<Self, Error> {
+        Self::open(policy, options)
     }
 }
 
 impl<M: Form> Limiter<M> {
-    /// Opens a limiter on `policy`.
-    pub fn open(policy: &Policy, options: Options) -> Result<Self, Error> {
+    /// Opens a limiter of either form.
+    pub fn open(policy: &Policy, mut options: Options) -> Result<Self, Error> {
+        let home = Home::new::<M>(policy, &mut options)?;
         let tables = policy.limits().enumerate().map(|(position, limit)| {
-            let def = policy.def(position);
-            // Room to grow: to any tier, and where there is only one ring, to any size.
-            let marks = Limit { size: policy.size_range(position).1, ..limit }.marks();
-            let marks = if marks == 0 || def.needs_key() { marks } else { marks.max(LEAST_MARKS) };
-            Table::new(Limit { guard: options.guard.or(limit.guard), ..limit }, def.keys, marks)
+            home.table(policy, position, Limit { guard: options.guard.or(limit.guard), ..limit })
         });
         Ok(Self(Arc::new(Inner {
             policy: policy.clone(),
             tables: tables.collect::<Result<_, _>>()?,
             seeded: options.seed.or(options.clock.as_ref().map(|_| 0)).map(AtomicU64::new),
-            clock: options.clock.map_or_else(Clock::system, Clock::manual),
+            clock: options.clock.clone().map_or_else(Clock::system, Clock::manual),
             connections: Mutex::new(Connections::new()),
+            options,
+            home,
         })))
+    }
+
+    /// Options that open the same budget in another process, unless they say that it is private.
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// Writes shared usage to disk now. That happens by itself each second, and at exit.
+    pub fn checkpoint(&self) -> Result<(), Error> {
+        let mut groups =
+            [Scope::Ip, Scope::Account].into_iter().filter_map(|scope| self.0.home.group(scope));
+        Ok(groups.try_for_each(|group| group.save(true))?)
     }
 
     /// The policy that it was opened on.
@@ -134,8 +121,9 @@ impl<M: Form> Limiter<M> {
         let def = &self.policy().routes().defs[route];
         let connection = self.connection_for(def.costs.iter().map(|cost| cost.limit), key)?;
         let costs = def.costs.iter().map(|cost| {
-            self.meter(cost.limit, key, connection.as_deref()).cost(cost.each, cost.flat)
+            Ok(self.meter(cost.limit, key, connection.as_deref())?.cost(cost.each, cost.flat))
         });
+        let costs = costs.collect::<Result<SmallVec<[_; 4]>, Error>>()?;
         let core = tickgate_core::Route::new(costs).expect("the policy was checked");
         // SAFETY: `core` borrows only from the tables of this limiter and of this connection.
         Ok(unsafe { Route::new(core.urgent(def.urgent), route, self.clone(), connection.clone()) })
@@ -162,12 +150,29 @@ impl<M: Form> Limiter<M> {
         limit: usize,
         key: Option<&str>,
         connection: Option<&'m Connection<M>>,
-    ) -> Meter<'m, M> {
-        let table = &self.0.tables[limit];
+    ) -> Result<Meter<'m, M>, Error> {
+        let (table, def) = (&self.0.tables[self.available(limit)?], self.policy().def(limit));
         match (connection.and_then(|connection| connection.meter(limit)), key) {
-            (Some(meter), _) => meter,
-            (None, Some(key)) if self.policy().def(limit).keys > 0 => table.claim(key),
-            (None, _) => table.meter(),
+            (Some(meter), _) => Ok(meter),
+            (None, Some(key)) if def.keys > 0 => {
+                table.claim(hash(key)).map_err(|cause| match self.0.home.group(def.scope) {
+                    Some(group) => group.room_error(cause).into(),
+                    None => Error::Memory(cause),
+                })
+            }
+            (None, _) => Ok(table.meter()),
+        }
+    }
+
+    /// The position in the policy of a limit that this limiter has a budget for.
+    pub(crate) fn position(&self, limit: &str) -> Result<usize, Error> {
+        self.available(self.policy().position(limit)?)
+    }
+
+    fn available(&self, limit: usize) -> Result<usize, Error> {
+        match self.0.home.lacks(self.policy().def(limit).scope) {
+            true => Err(Error::MissingAccount(self.policy().limit(limit).name.into())),
+            false => Ok(limit),
         }
     }
 
@@ -203,5 +208,5 @@ pub fn rate(size: u32, period: Duration) -> Result<Route, Error> {
         limits.rate = { kind = "sliding-window", size = size, period = period }
         routes.rate.cost.rate = 1
     };
-    Limiter::new(&Policy::from_table(policy)?)?.route("rate", None)
+    Limiter::new(&Policy::from_table(policy)?, Options::default())?.route("rate", None)
 }

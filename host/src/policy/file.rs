@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
+use serde::{Deserialize, Serialize};
 
 use super::reports::ReportEntry;
 use super::rules::{BackoffEntry, RuleEntry};
@@ -56,9 +56,9 @@ pub(super) struct LimitEntry {
     pub keys: Option<Count>,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+#[derive(Clone, Copy, Deserialize, Serialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum KindName {
+pub(crate) enum KindName {
     SlidingWindow,
     ClockWindow,
     AnchoredWindow,
@@ -67,7 +67,7 @@ pub(super) enum KindName {
 }
 
 /// Who shares a limit.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
     /// Everything sent from one address.

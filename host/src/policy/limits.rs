@@ -10,7 +10,7 @@ use super::{PolicyError, Scope};
 
 const MAX_LIMITS: usize = 1024;
 const DEFAULT_KEYS: u32 = 4096;
-const MAX_KEYS: u32 = 1 << 16;
+pub(crate) const MAX_KEYS: u32 = 1 << 16;
 
 pub(crate) struct LimitDef {
     /// Nameless, and with the size that holds where no tier gives one: zero if there is none.

@@ -22,8 +22,10 @@ use crate::Error;
 use check::Under;
 pub use error::PolicyError;
 pub(crate) use fields::{Field, Pointers, TimeField, Transport, Wanted};
+pub(crate) use file::KindName;
 pub use file::Scope;
 use file::{PolicyFile, Table};
+pub(crate) use limits::MAX_KEYS;
 pub(crate) use reports::ReportDef;
 pub(crate) use rules::{Condition, Replies, Rule};
 pub(crate) use session::SessionDef;
@@ -48,6 +50,7 @@ pub struct Policy {
 
 /// What all tiers have in common.
 struct Common {
+    text: String,
     name: Option<String>,
     limits: Table<LimitDef>,
     tiers: Tiers,
@@ -100,15 +103,17 @@ impl Policy {
     pub fn from_toml(text: &str) -> Result<Self, PolicyError> {
         check_length(text.len())?;
         let file = toml::from_str(text).map_err(|error| PolicyError::from_toml(&error, text))?;
-        Self::from_file(file).map_err(|error| error.located_in(text))
+        Self::from_file(file, text.into()).map_err(|error| error.located_in(text))
     }
 
     /// Takes a policy built in code, with the keys of a policy file.
     pub fn from_table(table: toml::Table) -> Result<Self, PolicyError> {
-        Self::from_file(table.try_into().map_err(PolicyError::from_table)?)
+        let text = table.to_string();
+        check_length(text.len())?;
+        Self::from_file(table.try_into().map_err(PolicyError::from_table)?, text)
     }
 
-    fn from_file(file: PolicyFile) -> Result<Self, PolicyError> {
+    fn from_file(file: PolicyFile, text: String) -> Result<Self, PolicyError> {
         file.name.as_deref().map_or(Ok(()), check::name).under(&["name"])?;
         let limits = limits::read(&file.limits)?;
         let tiers = Tiers::read(&file, &limits)?;
@@ -128,7 +133,7 @@ impl Policy {
         });
         let sub_accounts = sub_accounts.transpose().under(&["sub_accounts"])?;
         let name = file.name;
-        let common = Common { name, limits, tiers, routes, replies, session, sub_accounts };
+        let common = Common { text, name, limits, tiers, routes, replies, session, sub_accounts };
         Ok(Self { common: Arc::new(common), tier, sizes })
     }
 
@@ -136,6 +141,11 @@ impl Policy {
     pub fn with_tier(&self, tier: &str) -> Result<Self, PolicyError> {
         let (tier, sizes) = self.common.tiers.find(&self.common.limits, tier)?;
         Ok(Self { common: self.common.clone(), tier: Some(tier), sizes })
+    }
+
+    /// The policy as a file would have it.
+    pub fn text(&self) -> &str {
+        &self.common.text
     }
 
     /// The policy's name, if it has one.

@@ -1,0 +1,46 @@
+//! Usage in a form that outlasts its state: so many units, held for so long.
+
+use core::time::Duration;
+
+use crate::kinds::{Ask, Counter, with_counter};
+use crate::time::{END_OF_TIME, Moment, NEVER};
+use crate::{Memory, Meter, Time, Word, nanos};
+
+/// Holds are merged until there are about this many, each rounded to a later time.
+const MOST_HOLDS: u64 = 1000;
+
+impl<M: Memory> Meter<'_, M> {
+    /// The usage, soonest to come free first. Slots that only a release can free are left out.
+    pub fn holds(&self, time: impl Time) -> impl Iterator<Item = (u64, Duration)> {
+        let at = Moment::read(time);
+        let used = move |now| with_counter!(&self.spec.rule, counter => counter.used(self.state, Moment { now, ..at }));
+        let last = self.fits_at(Ask { cost: 0, room: 0 }, at);
+        let step = (last.saturating_sub(at.now) / MOST_HOLDS).max(1);
+        let (mut left, mut now) = (if last == NEVER { 0 } else { used(at.now) }, at.now);
+        let last = last.min(END_OF_TIME);
+        core::iter::from_fn(move || {
+            let fewer = Ask { cost: 0, room: left.checked_sub(1)?.min(self.size().into()) };
+            now = self.fits_at(fewer, Moment { now, ..at }).max(now + step).min(last.max(at.now));
+            // Requests that come meanwhile must not keep this going.
+            let after = if now >= last { 0 } else { used(now).min(left - 1) };
+            let units = core::mem::replace(&mut left, after) - after;
+            Some((units, Duration::from_nanos(now - at.now)))
+        })
+    }
+
+    /// Charges one of another meter's [`holds`](Self::holds); give them in order. It lasts no
+    /// longer than a request made now would.
+    pub fn hold(&self, units: u32, duration: Duration, time: impl Time) {
+        let (ask, at) = (Ask { cost: units.into(), room: self.size().into() }, Moment::read(time));
+        if units > 0 && !duration.is_zero() {
+            with_counter!(&self.spec.rule, counter => counter.hold(self.state, ask, nanos(duration), at));
+        }
+    }
+
+    /// Words that change when the usage or the pause does.
+    pub fn trace(&self) -> [u128; 3] {
+        let line = self.state.line;
+        let narrow = u128::from(line.narrow.get()) << 64 | u128::from(line.paused_until.get());
+        [line.wide.get(), line.report.get(), narrow]
+    }
+}

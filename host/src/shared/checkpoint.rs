@@ -1,0 +1,162 @@
+//! A group's usage as JSON, which outlasts its live file and the boot.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::num::NonZeroU64;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+use tickgate_core::{Atomic, Meter, Time, nanos};
+
+use super::Owner;
+use super::error::{At, Fault, SharingError, damaged};
+use super::live::{Descriptor, Live, VERSION};
+use crate::Clock;
+
+const FORMAT: &str = "tickgate checkpoint";
+/// No reboot is quicker than this, so usage that ends sooner is not worth a write to disk.
+const SHORTEST_REBOOT: Duration = Duration::from_secs(5);
+/// How far ahead the wall clock may be after a boot, as when the hardware keeps summer time.
+const WALL_CLOCK_DOUBT: Duration = Duration::from_secs(3600);
+
+/// What every version of the format starts with.
+#[derive(Deserialize, Serialize)]
+struct Preamble {
+    format: String,
+    version: u32,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Checkpoint {
+    #[serde(flatten)]
+    preamble: Preamble,
+    pub owner: Owner,
+    boot: String,
+    uptime_ns: u64,
+    utc_ns: u64,
+    limits: Vec<SavedLimit>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct SavedLimit {
+    limit: Descriptor,
+    places: Vec<Place>,
+}
+
+/// Durations count from when the checkpoint was taken.
+#[derive(Deserialize, Serialize)]
+struct Place {
+    /// The hash of the key, or none for the limit itself.
+    key: Option<NonZeroU64>,
+    paused_ns: u64,
+    /// Units, and for how many nanoseconds they are held.
+    holds: Vec<(u32, u64)>,
+}
+
+impl Place {
+    fn of(key: Option<NonZeroU64>, meter: Meter<Atomic>, now: impl Time) -> Option<Self> {
+        let held = |(units, lasts): (u64, _)| (units.try_into().unwrap_or(u32::MAX), nanos(lasts));
+        let holds: Vec<_> = meter.holds(now).map(held).collect();
+        let paused_ns = nanos(meter.usage(now).paused);
+        (paused_ns > 0 || !holds.is_empty()).then_some(Self { key, paused_ns, holds })
+    }
+}
+
+/// Whether any usage or pause would still matter after a reboot.
+pub(super) fn is_worth_it(live: &Live, clock: &Clock) -> Result<bool, Fault> {
+    let lasts = |meter: Meter<Atomic>| {
+        let usage = meter.usage(clock);
+        usage.paused.max(usage.reset.unwrap_or_default()) > SHORTEST_REBOOT
+    };
+    live.sections().try_fold(false, |found, section| {
+        let table = &section?.table;
+        Ok(found || lasts(table.meter()) || table.claimed().any(|(_, meter)| lasts(meter)))
+    })
+}
+
+impl Checkpoint {
+    pub fn take(live: &Live, boot: &str, clock: &Clock) -> Result<Self, Fault> {
+        let uptime_ns = clock.now();
+        let now = clock.reading(uptime_ns);
+        let limits = live.sections().map(|section| {
+            let (limit, table) =
+                section.and_then(|found| Ok((found.shown(), found.shown_table()?)))?;
+            let keys = table.claimed().map(|(key, meter)| (Some(key), meter));
+            let places = [(None, table.meter())].into_iter().chain(keys);
+            let places = places.filter_map(|(key, meter)| Place::of(key, meter, now)).collect();
+            Ok(SavedLimit { limit, places })
+        });
+        Ok(Self {
+            preamble: Preamble { format: FORMAT.into(), version: VERSION },
+            owner: live.owner.clone(),
+            boot: boot.into(),
+            uptime_ns,
+            utc_ns: clock.to_utc(uptime_ns),
+            limits: limits.collect::<Result<_, Fault>>()?,
+        })
+    }
+
+    /// Charges what is left of the usage to `live`, which is new.
+    pub fn restore(&self, live: &Live, boot: &str, clock: &Clock) -> Result<(), Fault> {
+        let uptime_ns = clock.now();
+        let (now, elapsed) =
+            (clock.reading(uptime_ns), self.age(boot, uptime_ns, clock.to_utc(uptime_ns)));
+        let left = |ns: u64| Duration::from_nanos(ns.saturating_sub(elapsed));
+        for SavedLimit { limit, places } in
+            self.limits.iter().filter(|saved| !saved.places.is_empty())
+        {
+            let table = &live.section(limit)?.table;
+            for Place { key, paused_ns, holds } in places {
+                let meter = match key {
+                    Some(key) if limit.is_keyed() => table.claim(*key)?,
+                    _ => {
+                        table.meters().for_each(|meter| meter.pause(left(*paused_ns), now));
+                        table.meter()
+                    }
+                };
+                meter.pause(left(*paused_ns), now);
+                holds.iter().for_each(|&(units, ns)| meter.hold(units, left(ns), now));
+            }
+        }
+        Ok(())
+    }
+
+    /// The least time that can have passed since it was taken.
+    fn age(&self, boot: &str, uptime_ns: u64, utc_ns: u64) -> u64 {
+        if boot == self.boot {
+            return uptime_ns.saturating_sub(self.uptime_ns);
+        }
+        utc_ns.saturating_sub(self.utc_ns).saturating_sub(nanos(WALL_CLOCK_DOUBT)).max(uptime_ns)
+    }
+
+    pub fn read(path: &Path) -> Result<Option<Self>, SharingError> {
+        let json = match fs::read(path) {
+            Err(missing) if missing.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.at(path)?,
+        };
+        match serde_json::from_slice(&json) {
+            Ok(Preamble { format, version }) if format == FORMAT && version > VERSION => {
+                Err(Fault::Newer(version))
+            }
+            Ok(Preamble { format, .. }) if format == FORMAT => {
+                serde_json::from_slice(&json).map_err(damaged)
+            }
+            Err(cut_short) if cut_short.is_eof() => Err(damaged(cut_short)),
+            _ => Err(Fault::Foreign),
+        }
+        .at(path)
+    }
+
+    /// Replaces the file at `path` in one step, so that a power cut leaves the old or the new.
+    pub fn write(&self, mut draft: NamedTempFile, path: &Path) -> Result<(), SharingError> {
+        let write = || -> std::io::Result<()> {
+            draft.write_all(&serde_json::to_vec(self)?)?;
+            draft.as_file().sync_data()?;
+            draft.persist(path)?;
+            fs::File::open(path.parent().unwrap_or(path))?.sync_all()
+        };
+        write().at(path)
+    }
+}

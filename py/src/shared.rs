@@ -1,0 +1,71 @@
+//! Usage as dictionaries, and the machine's shared budgets for the command line.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use tickgate::{Error, Snapshot};
+
+use crate::convert::seconds;
+use crate::errors::{OrRaise, Raise};
+
+pub fn fields<'py>(py: Python<'py>, row: Snapshot) -> PyResult<Bound<'py, PyDict>> {
+    let fields = PyDict::new(py);
+    fields.set_item("kind", row.limit.kind.name())?;
+    fields.set_item("scope", row.scope.name())?;
+    fields.set_item("size", row.usage.size)?;
+    fields.set_item("reserve", row.usage.reserve)?;
+    fields.set_item("used", row.usage.used)?;
+    fields.set_item("remaining", row.usage.remaining)?;
+    fields.set_item("reset", seconds(row.usage.reset))?;
+    fields.set_item("paused", row.usage.paused.as_secs_f64())?;
+    fields.set_item("guard", row.limit.effective_guard().as_secs_f64())?;
+    fields.set_item("keys", row.keys)?;
+    Ok(fields)
+}
+
+/// The limits that one policy shares for one address or one account.
+#[pyclass(frozen, module = "tickgate._tickgate")]
+pub struct SharedBudget(tickgate::SharedBudget);
+
+#[pymethods]
+impl SharedBudget {
+    /// Every budget in `directory` or the default place, and an error for each that cannot be opened.
+    #[staticmethod]
+    fn all(py: Python, directory: Option<PathBuf>) -> PyResult<(Vec<Self>, Vec<PyErr>)> {
+        let found = py.detach(|| tickgate::SharedBudget::all(directory.as_deref()));
+        let (mut budgets, mut errors) = (Vec::new(), Vec::new());
+        for budget in found.map_err(Error::from).or_raise()? {
+            match budget {
+                Ok(budget) => budgets.push(Self(budget)),
+                Err(error) => errors.push(Error::from(error).raise()),
+            }
+        }
+        Ok((budgets, errors))
+    }
+
+    #[getter]
+    fn policy(&self) -> &str {
+        self.0.policy()
+    }
+
+    #[getter]
+    fn scope(&self) -> &str {
+        self.0.scope().name()
+    }
+
+    #[getter]
+    fn label(&self) -> &str {
+        self.0.label()
+    }
+
+    /// Each limit's name and usage. An edited policy can leave two of one name.
+    fn snapshot<'py>(&self, py: Python<'py>) -> PyResult<Vec<(&str, Bound<'py, PyDict>)>> {
+        self.0.snapshot().into_iter().map(|row| Ok((row.limit.name, fields(py, row)?))).collect()
+    }
+
+    /// Forget all usage, pauses and changes of size.
+    fn reset(&self) -> PyResult<()> {
+        self.0.reset().map_err(Error::from).or_raise()
+    }
+}
