@@ -50,6 +50,9 @@ class KuCoin:
 
     def answer(self, route: str, n: int, now: float) -> Reply:
         weight = {"cancel-batch": 4, "cancel-all": 20}.get(route.rpartition("/")[2], 1)
+        return self.spend(weight, now)
+
+    def spend(self, weight: int, now: float) -> Reply:
         self.pool.reopen(now, closes=now + 1)
         taken = self.pool.take(weight)
         headers = {

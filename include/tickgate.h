@@ -357,6 +357,10 @@ enum tickgate_status tickgate_permit_refund(struct tickgate_permit *permit,
 // Gives back up to `slots` on each cap. `UINT32_MAX` is all that the permit holds.
 enum tickgate_status tickgate_permit_release(struct tickgate_permit *permit, uint32_t slots);
 
+// The work that the permit was for is over: gives back the slots of plain caps. Those of caps that
+// expire stand for things that outlive it, such as open orders, and stay.
+enum tickgate_status tickgate_permit_finish(struct tickgate_permit *permit);
+
 // Creates a preset's policy. `tier` is optional.
 enum tickgate_status tickgate_policy_venue(tickgate_text venue,
                                            tickgate_text tier,
@@ -435,6 +439,14 @@ enum tickgate_status tickgate_route_try_acquire_at(const struct tickgate_route *
                                                    uint32_t n,
                                                    uint64_t now,
                                                    struct tickgate_permit *out);
+
+// Blocks until the request is admitted, in turn with the others that wait in this process. It
+// answers `TICKGATE_LATER` at once if `timeout`, which may be `TICKGATE_FOREVER`, cannot be met; on
+// a full cap it waits, since a release may come. On a manual clock it moves the clock on instead.
+enum tickgate_status tickgate_route_acquire(const struct tickgate_route *route,
+                                            uint32_t n,
+                                            uint64_t timeout,
+                                            struct tickgate_permit *out);
 
 // Answers as `tickgate_route_try_acquire` would, and charges nothing. `out` is optional, and is
 // written with each of the three answers.

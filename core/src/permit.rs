@@ -1,6 +1,6 @@
 //! The receipt for one admission.
 
-use crate::kinds::Refund;
+use crate::kinds::{Refund, Rule};
 use crate::time::Moment;
 use crate::{Cost, Feedback, MAX_COSTS, Memory, Route, Time};
 
@@ -68,6 +68,17 @@ impl<'r, M: Memory> Permit<'r, M> {
         let (slots, at) = (slots.map_or(u64::MAX, u64::from), Moment::read(time));
         for mut charge in self.charges().filter(|charge| charge.cost.meter.is_cap()) {
             charge.give_back(slots, at);
+        }
+    }
+
+    /// The work that the permit was for is over: gives back the slots of plain caps. Those of caps
+    /// that expire stand for things that outlive it, such as open orders, and stay.
+    pub fn finish(&mut self, time: impl Time) {
+        let at = Moment::read(time);
+        for mut charge in
+            self.charges().filter(|it| matches!(it.cost.meter.spec.rule, Rule::Cap(_)))
+        {
+            charge.give_back(u64::MAX, at);
         }
     }
 

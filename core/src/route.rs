@@ -36,7 +36,7 @@ impl<'a, M: Memory> Cost<'a, M> {
 
     /// What `n` items ask for. Its cost may exceed its room.
     #[inline(always)]
-    fn ask(&self, n: u32) -> Ask {
+    pub(crate) fn ask(&self, n: u32) -> Ask {
         Ask { cost: self.units(n), room: self.meter.room(self.usual_room, self.urgent) }
     }
 

@@ -86,3 +86,10 @@ pub extern "C" fn tickgate_permit_release(
 ) -> tickgate_status {
     on_permit!(permit => permit.release(Some(slots)))
 }
+
+/// The work that the permit was for is over: gives back the slots of plain caps. Those of caps that
+/// expire stand for things that outlive it, such as open orders, and stay.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_permit_finish(permit: Option<&mut tickgate_permit>) -> tickgate_status {
+    on_permit!(permit => permit.finish())
+}

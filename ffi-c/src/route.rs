@@ -132,6 +132,22 @@ pub extern "C" fn tickgate_route_try_acquire_at(
     })
 }
 
+/// Blocks until the request is admitted, in turn with the others that wait in this process. It
+/// answers `TICKGATE_LATER` at once if `timeout`, which may be `TICKGATE_FOREVER`, cannot be met; on
+/// a full cap it waits, since a release may come. On a manual clock it moves the clock on instead.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_route_acquire(
+    route: Option<&'static tickgate_route>,
+    n: u32,
+    timeout: u64,
+    out: Option<&mut MaybeUninit<tickgate_permit>>,
+) -> tickgate_status {
+    let timeout = Some(Duration::from_nanos(timeout));
+    tickgate_permit::issue(out, || {
+        Ok(either!(&required(route, "route")?.0, route => same route.acquire(n, timeout)?))
+    })
+}
+
 /// Answers as `tickgate_route_try_acquire` would, and charges nothing. `out` is optional, and is
 /// written with each of the three answers.
 #[unsafe(no_mangle)]

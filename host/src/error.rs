@@ -22,6 +22,8 @@ pub enum Error {
          the limiter with a label, such as account=\"main\""
     )]
     MissingAccount(String),
+    #[error("the body of {route:?} needs a list or a count at {pointer:?}, to say what it costs")]
+    NoItems { route: String, pointer: String },
     #[error("the policy has no `[sub_accounts]`")]
     NoSubAccounts,
     #[error("the policy has no route {0:?}")]

@@ -2,24 +2,24 @@
 
 use std::ops::{Deref, DerefMut};
 
-use tickgate_core::Atomic;
+use tickgate_core::{Atomic, Permit as Core};
 
 use crate::policy::Wanted;
 use crate::reply::{self, Reply};
-use crate::{Clock, Error, Form, Outcome, Route};
+use crate::{Error, Form, Outcome, Route, waiting};
 
 /// The receipt for one admission. Dropping it changes nothing: the request stays charged.
 ///
 /// It is settled or cancelled once, after which only its cap slots can still go back. A refund goes
 /// to the window that was charged, or nowhere.
 pub struct Permit<'r, M: Form = Atomic> {
-    core: tickgate_core::Permit<'r, M>,
+    core: Core<'r, M>,
     route: &'r Route<M>,
 }
 
 impl<'r, M: Form> Permit<'r, M> {
     #[inline(always)]
-    pub(crate) fn new(core: tickgate_core::Permit<'r, M>, route: &'r Route<M>) -> Self {
+    pub(crate) fn new(core: Core<'r, M>, route: &'r Route<M>) -> Self {
         Self { core, route }
     }
 
@@ -47,37 +47,44 @@ impl<'r, M: Form> Permit<'r, M> {
         for (name, value) in headers {
             reply.add_header(name.as_ref(), value.as_ref());
         }
-        reply::settle(self.route, &mut self.core, &reply)
+        self.change(|permit, route| reply::settle(route, permit, &reply))
     }
 
     /// [`settle`](Self::settle) for the reply to a WebSocket message.
     pub fn settle_message(&mut self, body: impl AsRef<[u8]>) -> Outcome<'r> {
         let reply = Reply::new(self.wanted(), None, body.as_ref());
-        reply::settle(self.route, &mut self.core, &reply)
+        self.change(|permit, route| reply::settle(route, permit, &reply))
     }
 
     /// The request was never sent: its whole cost goes back.
     pub fn cancel(&mut self) {
-        self.core.cancel(self.clock());
+        self.change(|permit, route| permit.cancel(route.limiter().clock()));
     }
 
     /// `n` of the request's items were left out: their cost goes back, and any flat cost stays.
     pub fn refund(&mut self, n: u32) {
-        self.core.refund(n, self.clock());
+        self.change(|permit, route| permit.refund(n, route.limiter().clock()));
     }
 
     /// The request cost less on one limit: `units` go back there.
     pub fn refund_to(&mut self, limit: &str, units: u32) -> Result<(), Error> {
-        let charged = self.core.refund_to(limit, units, self.clock());
+        let charged =
+            self.change(|permit, route| permit.refund_to(limit, units, route.limiter().clock()));
         charged.then_some(()).ok_or_else(|| Error::NotCharged(limit.into()))
     }
 
     /// Gives back `slots` on each cap, or all that the permit holds.
     pub fn release(&mut self, slots: Option<u32>) {
-        self.core.release(slots, self.clock());
+        self.change(|permit, route| permit.release(slots, route.limiter().clock()));
     }
 
-    /// Releases the permit's cap slots when the result is dropped.
+    /// The work that the permit was for is over: gives back the slots of plain caps. Those of caps
+    /// that expire stand for things that outlive it, such as open orders, and stay.
+    pub fn finish(&mut self) {
+        self.change(|permit, route| permit.finish(route.limiter().clock()));
+    }
+
+    /// Calls [`finish`](Self::finish) when the result is dropped.
     pub fn scoped(self) -> ScopedPermit<'r, M> {
         ScopedPermit(self)
     }
@@ -86,8 +93,11 @@ impl<'r, M: Form> Permit<'r, M> {
         &self.route.limiter().policy().replies().wanted
     }
 
-    fn clock(&self) -> &'r Clock {
-        self.route.limiter().clock()
+    /// Any change may free budget that someone is waiting for.
+    fn change<T>(&mut self, act: impl FnOnce(&mut Core<'r, M>, &'r Route<M>) -> T) -> T {
+        let result = act(&mut self.core, self.route);
+        waiting::nudge(self.route.core().meters());
+        result
     }
 }
 
@@ -97,7 +107,7 @@ impl<M: Form> std::fmt::Debug for Permit<'_, M> {
     }
 }
 
-/// A [`Permit`] that releases its cap slots when it is dropped.
+/// A [`Permit`] that releases the slots of plain caps when it is dropped.
 #[must_use = "dropping it releases the slots at once"]
 pub struct ScopedPermit<'r, M: Form = Atomic>(Permit<'r, M>);
 
@@ -117,6 +127,6 @@ impl<M: Form> DerefMut for ScopedPermit<'_, M> {
 
 impl<M: Form> Drop for ScopedPermit<'_, M> {
     fn drop(&mut self) {
-        self.0.release(None);
+        self.0.finish();
     }
 }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use tickgate_core::{Atomic, Refusal, Route as Core, Time};
 
 use crate::connections::Connection;
+use crate::policy::RouteDef;
 use crate::{Clock, Form, Limiter, Permit};
 
 /// A kind of request, with its cost on each limit. Look it up once and use it many times.
@@ -48,6 +49,10 @@ impl<M: Form> Route<M> {
     /// Its name in the policy.
     pub fn name(&self) -> &str {
         self.limiter.policy().routes().name(self.position)
+    }
+
+    pub(crate) fn def(&self) -> &RouteDef {
+        &self.limiter.policy().routes().defs[self.position]
     }
 
     /// The limiter that it charges.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
 use pyo3::types::{PyBool, PyString};
 
 /// A number of items, units or slots.
@@ -81,9 +82,10 @@ impl FromPyObject<'_, '_> for Label {
     }
 }
 
-/// No lock is held while Python code runs, so waiting for one cannot deadlock with the GIL.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// Lets go of the GIL while it waits: the holder may be waking a waiter, which runs Python code.
+#[inline]
+pub fn lock<'m, T>(py: Python, mutex: &'m Mutex<T>) -> MutexGuard<'m, T> {
+    mutex.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn text(label: &Option<Label>) -> Option<&str> {

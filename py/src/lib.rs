@@ -11,6 +11,7 @@ mod reply;
 mod route;
 mod session;
 mod shared;
+mod waiting;
 
 #[pyo3::pymodule(gil_used = false)]
 mod _tickgate {
@@ -24,6 +25,7 @@ mod _tickgate {
         route::{Route, rate},
         session::Session,
         shared::SharedBudget,
+        waiting::Ticket,
     };
 
     #[pymodule_export]

@@ -2,7 +2,6 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use tickgate::Refusal;
 
 use crate::convert::{Count, lock};
 use crate::errors::OrRaise;
@@ -11,7 +10,8 @@ use crate::route::Route;
 
 /// The receipt for one admission. Dropping it changes nothing: the request stays charged.
 ///
-/// It is settled or cancelled once. Its cap slots go back on `release`, or at the end of `with`.
+/// It is settled or cancelled once. Its cap slots go back on `release`, or at the end of `with`,
+/// except that those of a cap that expires, such as open orders, outlive the block.
 #[pyclass(frozen, module = "tickgate")]
 pub struct Permit {
     /// Borrows from `route`.
@@ -20,16 +20,11 @@ pub struct Permit {
 }
 
 impl Permit {
-    /// Keeps the permit that `admit` gets from `route`.
+    /// Keeps a permit that `route` has given.
     #[inline(always)]
-    pub fn issue<'r>(
-        route: &'r Bound<Route>,
-        admit: impl FnOnce(&tickgate::Route) -> Result<tickgate::Permit, Refusal>,
-    ) -> Result<Self, Refusal<'r>> {
-        // SAFETY: a Python object never moves and a frozen one never changes. The result either
-        // owns a reference to it or borrows it for `'r`.
-        let kept: &'static _ = unsafe { &*std::ptr::from_ref(&route.get().0) };
-        Ok(Self { permit: Mutex::new(admit(kept)?), route: route.clone().unbind() })
+    pub fn new(permit: tickgate::Permit<'static>, route: &Bound<Route>) -> Self {
+        debug_assert!(std::ptr::eq(permit.route(), &route.get().0));
+        Self { permit: Mutex::new(permit), route: route.clone().unbind() }
     }
 }
 
@@ -49,7 +44,7 @@ impl Permit {
         let (headers, body) = (reply::headers(headers)?, Text::of_body(body)?);
         let headers = headers.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
         let (status, body) = (status.try_into().unwrap_or(u16::MAX), body.as_ref());
-        let outcome = lock(&self.permit).settle(status, headers, body);
+        let outcome = lock(py, &self.permit).settle(status, headers, body);
         reply::outcome(py, outcome)
     }
 
@@ -60,30 +55,30 @@ impl Permit {
         body: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let body = Text::of_body(body)?;
-        let outcome = lock(&self.permit).settle_message(body.as_ref());
+        let outcome = lock(py, &self.permit).settle_message(body.as_ref());
         reply::outcome(py, outcome)
     }
 
     /// The request was never sent: its whole cost goes back.
-    fn cancel(&self) {
-        lock(&self.permit).cancel();
+    fn cancel(&self, py: Python) {
+        lock(py, &self.permit).cancel();
     }
 
     /// Give back the cost of `n` items that were left out, or with `limit`, `n` units of it.
     #[pyo3(signature = (n, limit = None))]
-    fn refund(&self, n: Count, limit: Option<&str>) -> PyResult<()> {
+    fn refund(&self, py: Python, n: Count, limit: Option<&str>) -> PyResult<()> {
         let Some(limit) = limit else {
-            lock(&self.permit).refund(n.0);
+            lock(py, &self.permit).refund(n.0);
             return Ok(());
         };
-        let refunded = lock(&self.permit).refund_to(limit, n.0);
+        let refunded = lock(py, &self.permit).refund_to(limit, n.0);
         refunded.or_raise()
     }
 
     /// Give back `n` slots on each cap, or all that the permit holds.
     #[pyo3(signature = (n = None))]
-    fn release(&self, n: Option<Count>) {
-        lock(&self.permit).release(n.map(|n| n.0));
+    fn release(&self, py: Python, n: Option<Count>) {
+        lock(py, &self.permit).release(n.map(|n| n.0));
     }
 
     /// The route that admitted the request.
@@ -97,8 +92,8 @@ impl Permit {
     }
 
     #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: &Bound<PyTuple>) {
-        self.release(None);
+    fn __exit__(&self, py: Python, _exception: &Bound<PyTuple>) {
+        lock(py, &self.permit).finish();
     }
 
     fn __repr__(&self) -> String {

@@ -6,6 +6,8 @@ use crate::convert::{Count, Label, Seconds, seconds};
 use crate::errors::{OrRaise, Raise};
 use crate::limiter::Limiter;
 use crate::permit::Permit;
+use crate::reply::Text;
+use crate::waiting;
 
 /// A kind of request, with its cost on each limit.
 ///
@@ -18,6 +20,14 @@ impl Route {
     pub fn new(route: tickgate::Route, key: Option<Label>, urgent: Option<bool>) -> Self {
         let urgent = urgent.unwrap_or(route.is_urgent());
         Self(route.urgent(urgent), key.map(|key| key.0))
+    }
+
+    /// # Safety
+    /// Whatever borrows from the result must be kept with a reference to `this`, or end before it.
+    #[inline(always)]
+    pub unsafe fn unbound(this: &Bound<Self>) -> &'static tickgate::Route {
+        // SAFETY: a Python object never moves, and a frozen one never changes.
+        unsafe { &*std::ptr::from_ref(&this.get().0) }
     }
 }
 
@@ -32,11 +42,51 @@ impl Route {
     /// Admit the request if it fits, and return its permit; otherwise return `None`.
     #[pyo3(signature = (n = Count(1)), text_signature = "($self, n=1)")]
     fn try_acquire(this: &Bound<Self>, n: Count) -> PyResult<Option<Permit>> {
-        match Permit::issue(this, |route| route.try_acquire(n.0)) {
-            Ok(permit) => Ok(Some(permit)),
+        // SAFETY: a permit keeps its route, and a refusal ends here.
+        match unsafe { Self::unbound(this) }.try_acquire(n.0) {
+            Ok(permit) => Ok(Some(Permit::new(permit, this))),
             Err(Refusal::Later { .. }) => Ok(None),
             Err(never) => Err(never.raise()),
         }
+    }
+
+    /// Wait until the request is admitted, in turn with the others that wait in this process.
+    ///
+    /// Raises `RateLimitedError` at once if it cannot fit within `timeout` seconds; on a full cap it
+    /// waits, since a release may come. On a `ManualClock` it moves the clock on instead.
+    #[pyo3(signature = (n = Count(1), timeout = None), text_signature = "($self, n=1, timeout=None)")]
+    fn acquire(this: &Bound<Self>, n: Count, timeout: Option<Seconds>) -> PyResult<Permit> {
+        let (items, timeout) = (n.0, timeout.map(|timeout| timeout.0));
+        Self::_try_unqueued(this, n, None).map_or_else(|| waiting::block(this, items, timeout), Ok)
+    }
+
+    /// The quick first step of a wait. It takes `timeout` only to check it.
+    #[pyo3(signature = (n, _timeout, /))]
+    fn _try_unqueued(this: &Bound<Self>, n: Count, _timeout: Option<Seconds>) -> Option<Permit> {
+        // SAFETY: a permit keeps its route.
+        unsafe { Self::unbound(this) }.try_acquire_unqueued(n.0).map(|it| Permit::new(it, this))
+    }
+
+    /// The number of items in a request with this body, by the policy's `items`; otherwise 1.
+    fn items(&self, body: Option<Bound<PyAny>>) -> PyResult<u32> {
+        self.0.items(Text::of_body(body)?.as_ref()).or_raise()
+    }
+
+    /// Whether `items` depends on the body.
+    #[getter]
+    fn counts_items(&self) -> bool {
+        self.0.counts_items()
+    }
+
+    /// If its requests can be signed: the seconds that one may wait, and the header that shows it.
+    #[getter]
+    fn signature(&self) -> Option<(f64, Option<&str>)> {
+        self.0.signature().map(|it| (it.longest_wait.as_secs_f64(), it.header))
+    }
+
+    /// The longest body that settling a reply with this status has a use for.
+    fn useful_body(&self, status: u16) -> usize {
+        self.0.useful_body(status)
     }
 
     /// The seconds until the request fits; `inf` if only a release can help. Charges nothing.

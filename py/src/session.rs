@@ -17,8 +17,8 @@ impl Session {
     ///
     /// The actions are `"wait"`, `"fetch_token"`, `"connect"`, `"ping"`, `"dead"` and `"renew"`.
     /// After either of the last two, close the socket and call `disconnected`.
-    fn poll(&self) -> (&'static str, f64) {
-        match lock(&self.0).poll() {
+    fn poll(&self, py: Python) -> (&'static str, f64) {
+        match lock(py, &self.0).poll() {
             Action::Wait(wait) => ("wait", seconds(wait)),
             Action::FetchToken => ("fetch_token", 0.0),
             Action::Connect => ("connect", 0.0),
@@ -30,32 +30,32 @@ impl Session {
 
     /// Whether the welcome has come, so that messages may be sent.
     #[getter]
-    fn is_open(&self) -> bool {
-        lock(&self.0).is_open()
+    fn is_open(&self, py: Python) -> bool {
+        lock(py, &self.0).is_open()
     }
 
     /// A new token has come.
-    fn token_received(&self) {
-        lock(&self.0).token_received();
+    fn token_received(&self, py: Python) {
+        lock(py, &self.0).token_received();
     }
 
     /// The welcome has come, or where the venue sends none, the socket has opened.
     #[pyo3(signature = (ping_interval = None))]
-    fn welcome(&self, ping_interval: Option<Seconds>) {
-        lock(&self.0).welcome(ping_interval.map(|interval| interval.0));
+    fn welcome(&self, py: Python, ping_interval: Option<Seconds>) {
+        lock(py, &self.0).welcome(ping_interval.map(|interval| interval.0));
     }
 
     /// A pong has come.
-    fn pong(&self) {
-        lock(&self.0).pong();
+    fn pong(&self, py: Python) {
+        lock(py, &self.0).pong();
     }
 
     /// The connection has ended, or an attempt has failed. Its slot and its own limits are freed.
-    fn disconnected(&self) {
-        lock(&self.0).disconnected();
+    fn disconnected(&self, py: Python) {
+        lock(py, &self.0).disconnected();
     }
 
-    fn __repr__(&self) -> &'static str {
-        if self.is_open() { "<Session, open>" } else { "<Session, not open>" }
+    fn __repr__(&self, py: Python) -> &'static str {
+        if self.is_open(py) { "<Session, open>" } else { "<Session, not open>" }
     }
 }

@@ -49,6 +49,13 @@ static void admission(bool single_owner) {
     CHECK(count == 7 && IS(rows[1].limit, "actions") && IS(rows[1].kind, "token-bucket"));
     CHECK(rows[1].size == 10 && rows[1].used == 10 && rows[1].reset == 2 * SECOND);
 
+    CHECK(tickgate_route_acquire(urgent, 5, SECOND - 1, &permit) == TICKGATE_LATER);
+    OK(tickgate_route_acquire(urgent, 5, TICKGATE_FOREVER, &permit));
+    OK(tickgate_permit_finish(&permit));
+    OK(tickgate_limiter_checkpoint(limiter));
+    OK(tickgate_limiter_now(limiter, &now));
+    CHECK(now == 201 * SECOND);
+
     OK(tickgate_clock_advance(clock, 2 * SECOND));
     tickgate_clock_free(clock);
     tickgate_limiter_free(limiter);

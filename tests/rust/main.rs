@@ -18,3 +18,4 @@ mod sub_accounts;
 mod support;
 mod threads;
 mod venue_replies;
+mod waiting;

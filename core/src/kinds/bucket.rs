@@ -96,6 +96,12 @@ impl<T: Ticks> Bucket<T> {
         T::product(units, self.ticks_per_token)
     }
 
+    /// How long `units` take to refill, rounded down.
+    pub fn time_for(&self, units: u64) -> u64 {
+        let ns = u128::product(units, self.ticks_per_token) / u128::from(self.ticks_per_ns);
+        ns.try_into().unwrap_or(NEVER).min(NEVER - 1)
+    }
+
     /// The highest word at which the request fits.
     #[inline(always)]
     fn ceiling(&self, ask: Ask, now: u64) -> T {

@@ -70,6 +70,10 @@ impl Clock {
         Self { manual: Some(manual), venue_offset: Arc::default() }
     }
 
+    pub(crate) fn as_manual(&self) -> Option<&ManualClock> {
+        self.manual.as_ref()
+    }
+
     /// The time, as the `_at` methods take it.
     #[inline(always)]
     pub fn now(&self) -> u64 {

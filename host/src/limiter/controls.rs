@@ -6,7 +6,7 @@ use tickgate_core::{Limit, LimitError, Meter, Report, Reset, Usage};
 
 use super::Limiter;
 use crate::table::{Table, hash};
-use crate::{Clock, Error, Form, Scope};
+use crate::{Clock, Error, Form, Scope, waiting};
 
 /// One limit at one instant.
 #[derive(Clone, Copy, Debug)]
@@ -193,7 +193,10 @@ impl<M: Form> Limiter<M> {
     ) -> Result<(), Error> {
         let limit = self.position(name)?;
         let connection = self.connection_for([limit].into_iter(), key)?;
-        act(self.meter(limit, key, connection.as_deref())?).map_err(Error::of_limit(name))
+        let meter = self.meter(limit, key, connection.as_deref())?;
+        act(meter).map_err(Error::of_limit(name))?;
+        waiting::nudge([&meter]);
+        Ok(())
     }
 
     fn each_limit(&self, only: Option<&str>, act: impl Fn(Meter<M>)) -> Result<(), Error> {

@@ -8,6 +8,7 @@ use serde::de::{self, Deserializer, Unexpected, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::reports::ReportEntry;
+use super::requests::SignatureEntry;
 use super::rules::{BackoffEntry, RuleEntry};
 use super::session::SessionEntry;
 
@@ -35,6 +36,8 @@ pub(super) struct PolicyFile {
     pub backoff: BackoffEntry,
     #[serde(default)]
     pub session: SessionEntry,
+    #[serde(default)]
+    pub signature: SignatureEntry,
     pub sub_accounts: Option<SubAccountsEntry>,
 }
 
@@ -108,6 +111,7 @@ pub(super) struct RouteEntry {
     pub flat: Table<Count>,
     #[serde(default)]
     pub urgent: bool,
+    pub items: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -6,6 +6,7 @@ mod fields;
 mod file;
 mod limits;
 mod reports;
+mod requests;
 mod routes;
 mod rules;
 mod session;
@@ -27,10 +28,11 @@ pub use file::Scope;
 use file::{PolicyFile, Table};
 pub(crate) use limits::MAX_KEYS;
 pub(crate) use reports::ReportDef;
+use requests::SignatureDef;
 pub(crate) use rules::{Condition, Replies, Rule};
 pub(crate) use session::SessionDef;
 use tiers::{Sizes, Tiers};
-pub(crate) use {limits::LimitDef, routes::Routes};
+pub(crate) use {limits::LimitDef, routes::RouteDef, routes::Routes};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -57,6 +59,7 @@ struct Common {
     routes: Routes,
     replies: Replies,
     session: SessionDef,
+    signature: SignatureDef,
     /// The limit that a master divides, and what a sub-account has of it by default.
     sub_accounts: Option<(usize, u32)>,
 }
@@ -132,8 +135,10 @@ impl Policy {
             Ok((check::limit(&limits, &entry.limit).under(&["limit"])?, entry.default.0))
         });
         let sub_accounts = sub_accounts.transpose().under(&["sub_accounts"])?;
+        let signature = file.signature.read(&routes).under(&["signature"])?;
         let name = file.name;
-        let common = Common { text, name, limits, tiers, routes, replies, session, sub_accounts };
+        let common =
+            Common { text, name, limits, tiers, routes, replies, session, signature, sub_accounts };
         Ok(Self { common: Arc::new(common), tier, sizes })
     }
 
@@ -185,6 +190,10 @@ impl Policy {
 
     pub(crate) fn session(&self) -> &SessionDef {
         &self.common.session
+    }
+
+    pub(crate) fn signature(&self) -> &SignatureDef {
+        &self.common.signature
     }
 
     pub(crate) fn sub_accounts(&self) -> Option<(usize, u32)> {

@@ -34,6 +34,13 @@ pub(crate) struct ReportDef {
     pub cost: Option<Field>,
 }
 
+impl ReportDef {
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        let counts = [&self.size, &self.used, &self.remaining, &self.cost].into_iter().flatten();
+        counts.chain(self.reset.iter().map(|reset| &reset.field))
+    }
+}
+
 impl ReportEntry {
     pub fn read(
         &self,

@@ -16,6 +16,8 @@ const MAX_HOSTS: usize = 64;
 pub(crate) struct RouteDef {
     pub costs: Vec<CostDef>,
     pub urgent: bool,
+    /// A JSON pointer to the items in a request's body.
+    pub items: Option<String>,
 }
 
 pub(crate) struct CostDef {
@@ -167,7 +169,13 @@ fn define(entry: &RouteEntry, limits: &Table<LimitDef>) -> Checked<RouteDef> {
         Err(PolicyError::new(&[], LimitError::Costs))
     } else if charges(|def| def.keys > 0) && charges(|def| def.scope == Scope::Connection) {
         Err(PolicyError::new(&[], "a route has one key: a connection, or a keyed limit's"))
+    } else if entry.items.as_ref().is_some_and(|items| !items.is_empty() && !items.starts_with('/'))
+    {
+        Err(PolicyError::new(
+            &["items"],
+            r#"give a JSON pointer, such as "/orders", or "" for the body"#,
+        ))
     } else {
-        Ok(RouteDef { costs, urgent: entry.urgent })
+        Ok(RouteDef { costs, urgent: entry.urgent, items: entry.items.clone() })
     }
 }

@@ -11,7 +11,7 @@ use tickgate_core::{Feedback, MAX_COSTS, Meter, Permit, Report, Reset, Time, nan
 
 use crate::policy::{ReportDef, Rule};
 use crate::{Form, Policy, Route};
-pub(crate) use read::Reply;
+pub(crate) use read::{MAX_JSON_BYTES, Reply, SEARCHED_BYTES};
 use read::{Malformed, When};
 
 /// A reported size is believed up to this factor beyond the policy's smallest and largest tier.

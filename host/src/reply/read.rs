@@ -11,9 +11,9 @@ use super::json::{self, Found, Scalar};
 use crate::policy::{Condition, Field, TimeField, Transport, Wanted};
 
 /// A longer body is not parsed.
-const MAX_JSON_BYTES: usize = 1 << 20;
+pub(crate) const MAX_JSON_BYTES: usize = 1 << 20;
 /// How much of a body `contains` searches.
-const SEARCHED_BYTES: usize = 4096;
+pub(crate) const SEARCHED_BYTES: usize = 4096;
 /// Of the headers that the policy reads, more lines or longer values are passed over.
 const MAX_HEADERS: usize = 64;
 const MAX_HEADER_BYTES: usize = 4096;

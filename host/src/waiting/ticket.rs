@@ -1,0 +1,176 @@
+//! One request's wait for its turn.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use tickgate_core::{Atomic, Forecast, MAX_SPAN};
+
+use super::queue::{Ahead, LaneKey, PerLimit, Plan, Queue, Rank, Waiter};
+use super::with_queue;
+use crate::{Form, ManualClock, Permit, Refusal, Route};
+
+/// How often a head looks for a change that nobody tells it of, such as another process's refund.
+const RECHECK: Duration = Duration::from_millis(20);
+/// How often a waiter that expects to be woken checks that the one ahead has not stalled.
+const WATCH: Duration = Duration::from_millis(250);
+/// A wait that is expected to reach this is reported.
+const LONG: Duration = Duration::from_secs(1);
+
+/// A place in the queue, for driving a wait from an event loop of your own. Most programs use
+/// [`Route::acquire`] or [`Route::acquire_async`]. Dropping it gives the place up at no cost.
+pub struct Ticket<'r, M: Form = Atomic> {
+    route: &'r Route<M>,
+    n: u32,
+    timeout: Option<Duration>,
+    started: Instant,
+    place: Option<(LaneKey, Rank)>,
+    is_reported: bool,
+}
+
+/// What a [`Ticket`] has to say.
+pub enum Turn<'r, M: Form = Atomic> {
+    /// The request is admitted.
+    Admitted(Permit<'r, M>),
+    /// The request never fits, or cannot fit within its timeout.
+    Refused(Refusal<'r>),
+    /// Poll again when woken, and at the latest after `sleep`.
+    Waiting {
+        /// `None` is until woken.
+        sleep: Option<Duration>,
+        /// Given once, when the wait turns out to be a second or more: what it is for.
+        long: Option<Refusal<'r>>,
+    },
+}
+
+/// A request's wait on all of its limits.
+struct Outlook<'r> {
+    limit: &'r str,
+    wait: Option<Duration>,
+    /// The part of the wait that no release can shorten.
+    least: Duration,
+    short: u8,
+}
+
+impl<'r, M: Form> Ticket<'r, M> {
+    /// A ticket for a request of `n` items. It joins the queue when it is first polled.
+    pub fn new(route: &'r Route<M>, n: u32, timeout: Option<Duration>) -> Self {
+        let timeout = timeout.filter(|&timeout| timeout <= MAX_SPAN);
+        Self { route, n, timeout, started: Instant::now(), place: None, is_reported: false }
+    }
+
+    /// Admits the request if its turn has come. `waker` is woken when that may have changed.
+    pub fn poll(&mut self, waker: &Waker) -> Turn<'r, M> {
+        let turn = match (self.route.check_size(self.n), self.route.limiter().clock().as_manual()) {
+            (Err(never), _) => Some(Turn::Refused(never)),
+            (Ok(()), manual) => manual.and_then(|clock| self.skip_ahead(clock)),
+        };
+        let turn = turn.unwrap_or_else(|| with_queue(|queue| self.take_turn(queue, waker)));
+        if !matches!(turn, Turn::Waiting { .. }) {
+            self.leave();
+        }
+        turn
+    }
+
+    /// A manual clock moves on by the wait. Only a wait for a release, with no timeout, is real.
+    fn skip_ahead(&mut self, clock: &ManualClock) -> Option<Turn<'r, M>> {
+        if let Ok(permit) = self.route.try_acquire(self.n) {
+            return Some(Turn::Admitted(permit));
+        }
+        let outlook = self.outlook(&[]);
+        let wait = [outlook.wait, self.timeout].into_iter().flatten().min()?;
+        let hopeless = self.timeout.is_some_and(|left| outlook.least > left || left.is_zero());
+        if hopeless || clock.advance(wait).is_err() {
+            return Some(Turn::Refused(outlook.refusal()));
+        }
+        self.timeout = self.timeout.map(|left| left - wait);
+        Some(Turn::Waiting { sleep: Some(Duration::ZERO), long: None })
+    }
+
+    fn take_turn(&mut self, queue: &mut Queue, waker: &Waker) -> Turn<'r, M> {
+        let (now, core) = (Instant::now(), self.route.core());
+        let (key, rank) = self.place.get_or_insert_with(|| {
+            queue.arrivals += 1;
+            let limits = core.meters().map(|meter| meter.identity()).collect();
+            (Arc::new((!core.is_urgent(), limits)), (!core.is_urgent(), queue.arrivals))
+        });
+        let (key, rank) = (key.clone(), *rank);
+        let costs = core.costs(self.n).map(|(_, cost)| cost).collect();
+        queue.join(&key, rank, Waiter { waker: waker.clone(), costs }, now);
+
+        if !queue.leads(&key, rank, now) {
+            let before = queue.before_last(&key, rank);
+            let outlook = self.outlook(before.as_deref().unwrap_or_default());
+            return self.wait(&outlook, before.map(|_| WATCH), now);
+        }
+        let memory: PerLimit<_> = core.meters().map(|meter| meter.memory()).collect();
+        let Ahead { claims, blocker } = queue.ahead(&key, rank, &memory, now);
+        let mut outlook = self.outlook(&claims);
+        if outlook.short == 0
+            && blocker.is_none()
+            && let Ok(permit) = self.route.try_acquire(self.n)
+        {
+            return Turn::Admitted(permit);
+        }
+        let mut sleep = outlook.wait.map_or(RECHECK, |wait| wait.min(RECHECK));
+        let mut due = outlook.wait.and_then(|wait| now.checked_add(wait));
+        if let Some((position, theirs)) = blocker {
+            (outlook.short, sleep) = (outlook.short | 1 << position, WATCH);
+            due = due.zip(theirs).map(|(own, theirs)| own.max(theirs));
+        }
+        queue.set_plan(&key, Plan { due, short: outlook.short, next_look: now + sleep });
+        let mut turn = self.wait(&outlook, Some(sleep), now);
+        let is_long = now - self.started + outlook.wait.unwrap_or_default() >= LONG;
+        if let (Turn::Waiting { long, .. }, true, false) = (&mut turn, is_long, self.is_reported) {
+            (*long, self.is_reported) = (Some(outlook.refusal()), true);
+        }
+        turn
+    }
+
+    /// Sleeps for `sleep` or until the timeout, unless it is plain that the timeout cannot be met.
+    fn wait(&self, outlook: &Outlook<'r>, sleep: Option<Duration>, now: Instant) -> Turn<'r, M> {
+        let left = self.timeout.map(|timeout| timeout.saturating_sub(now - self.started));
+        if left.is_some_and(|left| outlook.least > left || left.is_zero()) {
+            return Turn::Refused(outlook.refusal());
+        }
+        Turn::Waiting { sleep: [sleep, left].into_iter().flatten().min(), long: None }
+    }
+
+    /// The wait, if the units in `ahead` are admitted first.
+    fn outlook(&self, ahead: &[u64]) -> Outlook<'r> {
+        let core = self.route.core();
+        let first = core.meters().next().map_or("", |meter| meter.name());
+        let mut all =
+            Outlook { limit: first, wait: Some(Duration::ZERO), least: Duration::ZERO, short: 0 };
+        let forecasts = core.forecast(self.n, ahead, self.route.limiter().clock());
+        for (position, Forecast { limit, wait, least }) in forecasts.enumerate() {
+            all.short |= u8::from(wait != Some(Duration::ZERO)) << position;
+            all.least = all.least.max(least);
+            if wait.unwrap_or(Duration::MAX) > all.wait.unwrap_or(Duration::MAX) {
+                (all.limit, all.wait) = (limit, wait);
+            }
+        }
+        all
+    }
+
+    fn leave(&mut self) {
+        if let Some((key, rank)) = self.place.take() {
+            with_queue(|queue| {
+                let waker = queue.leave(&key, rank, Instant::now());
+                queue.to_drop.extend(waker);
+            });
+        }
+    }
+}
+
+impl<M: Form> Drop for Ticket<'_, M> {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+impl<'r> Outlook<'r> {
+    fn refusal(&self) -> Refusal<'r> {
+        Refusal::Later { limit: self.limit, wait: self.wait }
+    }
+}

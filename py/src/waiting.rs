@@ -1,0 +1,103 @@
+//! Drives the host's tickets from Python's threads and event loops.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use tickgate::Refusal;
+use tickgate::waiting::{self, Turn};
+
+use crate::convert::{Count, Seconds, lock, seconds};
+use crate::errors::Raise;
+use crate::permit::Permit;
+use crate::route::Route;
+
+/// How long the main thread sleeps before it looks for a signal, such as Ctrl-C.
+const SIGNAL_CHECK: Duration = Duration::from_millis(50);
+
+enum Step {
+    Done(Permit),
+    Sleep(Option<Duration>),
+}
+
+fn step(route: &Bound<Route>, turn: Turn<'static>) -> PyResult<Step> {
+    match turn {
+        Turn::Admitted(permit) => Ok(Step::Done(Permit::new(permit, route))),
+        Turn::Refused(refusal) => Err(refusal.raise()),
+        Turn::Waiting { sleep, long } => {
+            if let Some(Refusal::Later { limit, wait }) = long {
+                let waiting = route.py().import("tickgate.waiting")?;
+                waiting.call_method1("log_wait", (route.get().0.name(), limit, seconds(wait)))?;
+            }
+            Ok(Step::Sleep(sleep))
+        }
+    }
+}
+
+/// Waits on this thread, without the GIL. Admission comes after the GIL is back, so that the
+/// request can leave at once.
+pub fn block(route: &Bound<Route>, n: u32, timeout: Option<Duration>) -> PyResult<Permit> {
+    let py = route.py();
+    // SAFETY: the ticket ends with this call, and a permit keeps its route.
+    let mut ticket = waiting::Ticket::new(unsafe { Route::unbound(route) }, n, timeout);
+    let is_main = py.import("tickgate.waiting")?.call_method0("is_main_thread")?.is_truthy()?;
+    let waker = waiting::thread_waker();
+    loop {
+        let longest = match step(route, ticket.poll(&waker))? {
+            Step::Done(permit) => return Ok(permit),
+            Step::Sleep(longest) => longest,
+        };
+        let longest = [longest, is_main.then_some(SIGNAL_CHECK)].into_iter().flatten().min();
+        py.detach(|| waiting::sleep(longest));
+        py.check_signals()?;
+    }
+}
+
+struct Callback(Py<PyAny>);
+
+impl Wake for Callback {
+    fn wake(self: Arc<Self>) {
+        Python::try_attach(|py| self.0.call0(py).map_err(|error| error.write_unraisable(py, None)));
+    }
+}
+
+/// A place in the queue, for `tickgate.waiting`.
+#[pyclass(frozen, module = "tickgate._tickgate")]
+pub struct Ticket {
+    /// Borrows from `route`, and so is declared, and dropped, before it.
+    ticket: Mutex<Option<waiting::Ticket<'static>>>,
+    route: Py<Route>,
+    waker: Waker,
+}
+
+#[pymethods]
+impl Ticket {
+    #[new]
+    fn new(route: Bound<Route>, n: Count, timeout: Option<Seconds>, wake: Py<PyAny>) -> Self {
+        // SAFETY: the result keeps the route.
+        let ticket =
+            waiting::Ticket::new(unsafe { Route::unbound(&route) }, n.0, timeout.map(|it| it.0));
+        Self {
+            ticket: Some(ticket).into(),
+            route: route.unbind(),
+            waker: Arc::new(Callback(wake)).into(),
+        }
+    }
+
+    /// The permit, or the longest to sleep before polling again.
+    fn poll<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let turn = lock(py, &self.ticket).as_mut().map(|it| it.poll(&self.waker));
+        let turn = turn.ok_or_else(|| PyRuntimeError::new_err("the ticket is closed"))?;
+        match step(self.route.bind(py), turn)? {
+            Step::Done(permit) => Bound::new(py, permit).map(Bound::into_any),
+            Step::Sleep(longest) => Ok(seconds(longest).into_pyobject(py)?.into_any()),
+        }
+    }
+
+    /// Give the place up.
+    fn close(&self, py: Python) {
+        lock(py, &self.ticket).take();
+    }
+}

@@ -1,0 +1,97 @@
+"""httpx: `httpx.Client(transport=tickgate.httpx.Transport(limiter))`."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
+
+import httpx
+
+from ._http import Gate, sending, wants_body
+from ._tickgate import Limiter
+
+Key = Callable[[httpx.Request], str | int | None]
+
+
+def _never_sent(error: BaseException) -> bool:
+    unsent = (
+        httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | httpx.UnsupportedProtocol
+    )
+    return isinstance(error, unsent)
+
+
+def _keep(response: httpx.Response, raw: bytes) -> bytes:
+    """Puts a body that has been read back for the caller, and returns it decoded."""
+    response.stream = httpx.ByteStream(raw)
+    with suppress(httpx.DecodingError):
+        return httpx.Response(200, headers=response.headers, content=raw).content
+    return b""
+
+
+class Transport(httpx.BaseTransport):
+    """Waits for each request's turn, sends it through `transport`, and settles the reply.
+
+    A request that cannot go within `timeout` seconds, or while its signature lasts, raises
+    `RateLimitedError` unsent. `key` gives a request's key where limits are keyed.
+    """
+
+    def __init__(
+        self,
+        limiter: Limiter,
+        transport: httpx.BaseTransport | None = None,
+        *,
+        timeout: float | None = None,
+        key: Key | None = None,
+    ) -> None:
+        self._gate = Gate(limiter, timeout, key)
+        self._transport = transport or httpx.HTTPTransport()
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        route = self._gate.route(request, request.method, request.url)
+        n = route.items(request.read()) if route.counts_items else 1
+        permit = route.acquire(n, self._gate.patience(route, request.headers))
+        with sending(permit, _never_sent):
+            response, body = self._transport.handle_request(request), b""
+            if wants_body(permit, response.status_code, response.headers):
+                stream = cast(httpx.SyncByteStream, response.stream)
+                try:
+                    body = _keep(response, b"".join(stream))
+                finally:
+                    stream.close()
+            permit.settle(response.status_code, response.headers.raw, body)
+        return response
+
+    def close(self) -> None:
+        self._transport.close()
+
+
+class AsyncTransport(httpx.AsyncBaseTransport):
+    """`Transport` for `httpx.AsyncClient`, on asyncio."""
+
+    def __init__(
+        self,
+        limiter: Limiter,
+        transport: httpx.AsyncBaseTransport | None = None,
+        *,
+        timeout: float | None = None,
+        key: Key | None = None,
+    ) -> None:
+        self._gate = Gate(limiter, timeout, key)
+        self._transport = transport or httpx.AsyncHTTPTransport()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        route = self._gate.route(request, request.method, request.url)
+        n = route.items(await request.aread()) if route.counts_items else 1
+        permit = await route.acquire_async(n, self._gate.patience(route, request.headers))
+        with sending(permit, _never_sent):
+            response, body = await self._transport.handle_async_request(request), b""
+            if wants_body(permit, response.status_code, response.headers):
+                stream = cast(httpx.AsyncByteStream, response.stream)
+                try:
+                    body = _keep(response, b"".join([chunk async for chunk in stream]))
+                finally:
+                    await stream.aclose()
+            permit.settle(response.status_code, response.headers.raw, body)
+        return response
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()

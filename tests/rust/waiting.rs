@@ -1,0 +1,199 @@
+//! Who goes first. Tickets are polled by hand, and budget comes back by refund, so that no test
+//! depends on timing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::{Wake, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tickgate::waiting::{Ticket, Turn};
+use tickgate::{Limiter, Options, Permit, Policy, Refusal, Route};
+
+const POLICY: &str = r#"
+    [limits]
+    a = { kind = "sliding-window", size = 10, period = "1h" }
+    b = { kind = "sliding-window", size = 10, period = "1h" }
+    day = { kind = "sliding-window", size = 1, period = "24h" }
+    slots = { kind = "cap", size = 1 }
+    quick = { kind = "token-bucket", size = 1, refill = 1, period = "2ms", guard = "0s" }
+
+    [routes]
+    a.cost.a = 1
+    b.cost.b = 1
+    both.cost = { a = 1, b = 1 }
+    order = { cost.a = 1, flat.day = 1 }
+    cancel = { cost.a = 1, urgent = true }
+    slot.cost.slots = 1
+    quick.cost.quick = 1
+"#;
+
+fn routes<const N: usize>(names: [&str; N]) -> [Route; N] {
+    let limiter = Limiter::new(&Policy::from_toml(POLICY).unwrap(), Options::default()).unwrap();
+    names.map(|name| limiter.route(name, None).unwrap())
+}
+
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+struct Waiter<'r> {
+    ticket: Ticket<'r>,
+    wakes: Arc<Wakes>,
+}
+
+impl<'r> Waiter<'r> {
+    /// One that has joined the queue and has to wait.
+    fn queued(route: &'r Route, n: u32) -> Self {
+        let mut waiter = Self { ticket: Ticket::new(route, n, None), wakes: Arc::default() };
+        assert!(waiter.poll().is_none());
+        waiter
+    }
+
+    fn poll(&mut self) -> Option<Permit<'r>> {
+        match self.ticket.poll(&Waker::from(self.wakes.clone())) {
+            Turn::Admitted(permit) => Some(permit),
+            Turn::Waiting { .. } => None,
+            Turn::Refused(refusal) => panic!("{refusal}"),
+        }
+    }
+
+    fn was_woken(&self) -> bool {
+        self.wakes.0.swap(0, SeqCst) > 0
+    }
+}
+
+fn goes_at_once(route: &Route, n: u32) -> bool {
+    route.acquire(n, Some(Duration::ZERO)).is_ok()
+}
+
+#[test]
+fn a_spent_pool_does_not_hold_up_another() {
+    let [a, b] = routes(["a", "b"]);
+    assert!(a.allow(10));
+    let _waiters = [(); 3].map(|()| Waiter::queued(&a, 1));
+    assert!(goes_at_once(&b, 10));
+}
+
+#[test]
+fn light_requests_do_not_starve_a_heavy_one() {
+    for light_route in ["a", "both"] {
+        let [a, light] = routes(["a", light_route]);
+        let mut spent = a.try_acquire(10).unwrap();
+        let (mut heavy, mut light) = (Waiter::queued(&a, 8), Waiter::queued(&light, 1));
+        spent.refund(7);
+        assert!(heavy.was_woken() && heavy.poll().is_none() && light.poll().is_none());
+        spent.refund(2);
+        assert!(light.poll().is_none() && !goes_at_once(&a, 1));
+        assert!(heavy.poll().is_some() && light.was_woken() && light.poll().is_some());
+    }
+}
+
+#[test]
+fn a_waiter_keeps_its_share_of_a_limit_only_if_it_will_need_it_soon() {
+    let [a, b, both] = routes(["a", "b", "both"]);
+    assert!(b.allow(10));
+    let _soon = Waiter::queued(&both, 4);
+    assert!(!goes_at_once(&a, 7) && goes_at_once(&a, 6));
+
+    let [a, order] = routes(["a", "order"]);
+    assert!(order.allow(1));
+    let _tomorrow = Waiter::queued(&order, 5);
+    assert!(goes_at_once(&a, 9));
+}
+
+#[test]
+fn an_urgent_request_takes_the_reserve_or_else_the_next_free_unit() {
+    let [download, cancel] = routes(["a", "cancel"]);
+    download.limiter().set_reserve("a", 1).unwrap();
+    let mut spent = download.try_acquire(9).unwrap();
+    let mut downloads: Vec<_> = (0..500).map(|_| Waiter::queued(&download, 1)).collect();
+    assert!(goes_at_once(&cancel, 1));
+
+    download.limiter().set_reserve("a", 0).unwrap();
+    let mut urgent = Waiter::queued(&cancel, 1);
+    spent.refund(1);
+    assert!(downloads[0].poll().is_none() && urgent.was_woken() && urgent.poll().is_some());
+}
+
+#[test]
+fn one_free_slot_wakes_one_of_ten_thousand_waiters() {
+    let [slot] = routes(["slot"]);
+    let mut permit = slot.try_acquire(1).unwrap();
+    let mut waiters: Vec<_> = (0..10_000).map(|_| Waiter::queued(&slot, 1)).collect();
+    for turn in 0..20 {
+        // On a slow machine, joining took long enough for the first to count as stalled.
+        assert!(waiters[turn].poll().is_none());
+        waiters.iter().for_each(|waiter| _ = waiter.was_woken());
+        permit.release(None);
+        assert!((0..10_000).filter(|&index| waiters[index].was_woken()).eq([turn]));
+        permit = waiters[turn].poll().unwrap();
+    }
+}
+
+#[test]
+fn a_waiter_that_gives_up_passes_its_turn_on_at_no_cost() {
+    let [a] = routes(["a"]);
+    assert!(a.allow(8));
+    let (heavy, mut light) = (Waiter::queued(&a, 5), Waiter::queued(&a, 2));
+    drop(heavy);
+    assert!(light.was_woken() && light.poll().is_some());
+}
+
+#[test]
+fn a_timeout_that_cannot_be_met_fails_at_once_and_a_full_cap_waits() {
+    let [a, slot] = routes(["a", "slot"]);
+    assert!(a.allow(10) && slot.allow(1));
+    let hours = |hours: f64| Some(Duration::from_secs_f64(3600.0 * hours));
+    assert!(matches!(a.acquire(1, hours(0.9)), Err(Refusal::Later { limit: "a", .. })));
+    let _ahead = [(); 2].map(|()| Waiter::queued(&a, 10));
+    assert!(matches!(a.acquire(1, hours(2.9)), Err(Refusal::Later { limit: "a", .. })));
+    assert!(matches!(Ticket::new(&a, 1, hours(3.1)).poll(Waker::noop()), Turn::Waiting { .. }));
+    assert!(matches!(a.acquire(11, None), Err(Refusal::NeverFits { .. })));
+
+    let (start, timeout) = (Instant::now(), Duration::from_millis(30));
+    assert_eq!(
+        slot.acquire(1, Some(timeout)).unwrap_err(),
+        Refusal::Later { limit: "slots", wait: None }
+    );
+    assert!(start.elapsed() >= timeout);
+}
+
+#[test]
+fn a_sleeper_notices_a_resize() {
+    for (size, is_admitted) in [(20, true), (4, false)] {
+        let [a] = routes(["a"]);
+        assert!(a.allow(10));
+        thread::scope(|scope| {
+            let sleeper = scope.spawn(|| a.acquire(5, None).is_ok());
+            thread::sleep(Duration::from_millis(30));
+            a.limiter().set_size("a", size).unwrap();
+            assert_eq!(sleeper.join().unwrap(), is_admitted);
+        });
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn tasks_and_threads_share_a_limit_on_tokio() {
+    let [quick] = routes(["quick"]);
+    let tasks = (0..40).map(|task| {
+        let route = quick.clone();
+        match task % 2 {
+            0 => tokio::task::spawn_blocking(move || route.acquire(1, None).unwrap().admitted_at()),
+            _ => tokio::spawn(
+                async move { route.acquire_async(1, None).await.unwrap().admitted_at() },
+            ),
+        }
+    });
+    let mut times = Vec::new();
+    for task in tasks.collect::<Vec<_>>() {
+        times.push(task.await.unwrap());
+    }
+    times.sort();
+    assert!(times.windows(2).all(|pair| pair[1] - pair[0] >= 2_000_000));
+}
