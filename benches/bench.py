@@ -75,7 +75,7 @@ def awaits(make: Callable[[], Callable[[], Awaitable[object]]]) -> Round:
 def compare(work: str, must: float, aim: float, *rounds: Round) -> bool:
     turns = [[one_round() for one_round in rounds] for _ in range(ROUNDS)]
     ours, peer = map(statistics.median, zip(*turns, strict=True))
-    ratio = peer / ours
+    ratio: float = peer / ours
     verdict = "aim met" if ratio >= aim else "ok" if ratio >= must else "MISSED"
     print(f"{work:52} {ours:8.2f} {peer:9.2f} {ratio:6.2f} {must:5.2f} {aim:5.2f}  {verdict}")
     return ratio >= must
@@ -150,7 +150,11 @@ def waiting() -> None:
         route.acquire()
 
     print(f"\n{'Python, waiting':52} {'us':>8} {'p99':>9}")
-    for work, wait in {"a thread": block, "asyncio": tickgate.Route.acquire_async}.items():
+
+    async def suspend(route: tickgate.Route) -> None:
+        await route.acquire_async()
+
+    for work, wait in {"a thread": block, "asyncio": suspend}.items():
         late = asyncio.run(lateness(wait))
         print(f"{'lateness of ' + work:52} {late[150]:8.0f} {late[297]:9.0f}")
     for waiters in (10, 10_000):

@@ -17,19 +17,19 @@ use crate::route::Route;
 /// How long the main thread sleeps before it looks for a signal, such as Ctrl-C.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
-enum Step {
-    Done(Permit),
+enum Step<'py> {
+    Done(Bound<'py, Permit>),
     Sleep(Option<Duration>),
 }
 
-fn step(route: &Bound<Route>, turn: Turn<'static>) -> PyResult<Step> {
+fn step<'py>(py: Python<'py>, route: &Route, turn: Turn<'static>) -> PyResult<Step<'py>> {
     match turn {
-        Turn::Admitted(permit) => Ok(Step::Done(Permit::new(permit, route))),
+        Turn::Admitted(permit) => route.issue(py, permit).map(Step::Done),
         Turn::Refused(refusal) => Err(refusal.raise()),
         Turn::Waiting { sleep, long } => {
             if let Some(Refusal::Later { limit, wait }) = long {
-                let waiting = route.py().import("tickgate.waiting")?;
-                waiting.call_method1("log_wait", (route.get().0.name(), limit, seconds(wait)))?;
+                let waiting = py.import("tickgate.waiting")?;
+                waiting.call_method1("log_wait", (route.name(), limit, seconds(wait)))?;
             }
             Ok(Step::Sleep(sleep))
         }
@@ -38,14 +38,18 @@ fn step(route: &Bound<Route>, turn: Turn<'static>) -> PyResult<Step> {
 
 /// Waits on this thread, without the GIL. Admission comes after the GIL is back, so that the
 /// request can leave at once.
-pub fn block(route: &Bound<Route>, n: u32, timeout: Option<Duration>) -> PyResult<Permit> {
-    let py = route.py();
-    // SAFETY: the ticket ends with this call, and a permit keeps its route.
-    let mut ticket = waiting::Ticket::new(unsafe { Route::unbound(route) }, n, timeout);
+pub fn block<'py>(
+    py: Python<'py>,
+    route: &Route,
+    n: u32,
+    timeout: Option<Duration>,
+) -> PyResult<Bound<'py, Permit>> {
+    // SAFETY: the ticket ends with this call, and a permit goes to `issue`.
+    let mut ticket = waiting::Ticket::new(unsafe { route.unbound() }, n, timeout);
     let is_main = py.import("tickgate.waiting")?.call_method0("is_main_thread")?.is_truthy()?;
     let waker = waiting::thread_waker();
     loop {
-        let longest = match step(route, ticket.poll(&waker))? {
+        let longest = match step(py, route, ticket.poll(&waker))? {
             Step::Done(permit) => return Ok(permit),
             Step::Sleep(longest) => longest,
         };
@@ -78,7 +82,7 @@ impl Ticket {
     fn new(route: Bound<Route>, n: Count, timeout: Option<Seconds>, wake: Py<PyAny>) -> Self {
         // SAFETY: the result keeps the route.
         let ticket =
-            waiting::Ticket::new(unsafe { Route::unbound(&route) }, n.0, timeout.map(|it| it.0));
+            waiting::Ticket::new(unsafe { route.get().unbound() }, n.0, timeout.map(|it| it.0));
         Self {
             ticket: Some(ticket).into(),
             route: route.unbind(),
@@ -90,8 +94,8 @@ impl Ticket {
     fn poll<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let turn = lock(py, &self.ticket).as_mut().map(|it| it.poll(&self.waker));
         let turn = turn.ok_or_else(|| PyRuntimeError::new_err("the ticket is closed"))?;
-        match step(self.route.bind(py), turn)? {
-            Step::Done(permit) => Bound::new(py, permit).map(Bound::into_any),
+        match step(py, self.route.get(), turn)? {
+            Step::Done(permit) => Ok(permit.into_any()),
             Step::Sleep(longest) => Ok(seconds(longest).into_pyobject(py)?.into_any()),
         }
     }

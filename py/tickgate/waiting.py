@@ -83,7 +83,7 @@ def __exit__(self: Route, *exception: object) -> None:
     # The newest of this route's: a generator can leave its block after another has entered.
     entered = list(_entered.get())
     for index in reversed(range(len(entered))):
-        if entered[index].route is self:
+        if entered[index].route == self:
             entered.pop(index).__exit__(*exception)
             break
     _entered.set(tuple(entered))

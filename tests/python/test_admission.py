@@ -55,6 +55,19 @@ def test_permits_give_back_once(venue):
         permit.refund(1, "ws_actions")
 
 
+def test_a_permit_that_is_still_held_is_never_reused(venue):
+    limiter = venue("bulk")
+    order = limiter.route("POST /api/v1/order")
+    order.try_acquire(1).cancel()
+    held = [order.try_acquire(n) for n in range(1, 9)]
+    del held[1], held[5]
+    held += [order.try_acquire(10), order.acquire(11)]
+    del order
+    for permit in held:
+        permit.cancel()
+    assert limiter.remaining("actions") == 64 - 2 - 7
+
+
 def test_cap_slots_come_back_by_release_or_with(venue):
     limiter = venue("bulk")
     connect = limiter.route("ws.connect")
