@@ -42,7 +42,7 @@ package: $(BIN)/maturin
 header:
 	WRITE_HEADER=1 cargo test -p tickgate-ffi --test header
 
-$(BIN)/maturin: requirements-dev.txt
+$(BIN)/maturin: requirements-dev.txt benches/requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet $(addprefix -r ,$^)
 	touch $@

@@ -21,6 +21,10 @@
 //! # Ok::<(), tickgate::Error>(())
 //! ```
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/native.md")]
+struct Manual;
+
 mod allocation;
 mod clock;
 mod connections;

@@ -1,19 +1,4 @@
-//! The live file of a group. Numbers are little-endian.
-//!
-//! ```text
-//!     0 ┌─────────────────────────────────────────────────────┐
-//!       │ "TICKGATE"                                          │
-//!     8 │ version: u64                                        │
-//!    16 │ end: u64, where the next section will start         │
-//!    24 │ the fingerprint of the last checkpoint: u64         │
-//!    64 │ the owner: JSON, padded with zeros                  │
-//!  4096 │ 2,048 offsets of sections: u64, zero after the last │
-//! 20480 ├─ a section for each limit, on a multiple of 4096 ───┤
-//!    +0 │ size and reserve, as last opened: u32, u32          │
-//!    +8 │ the descriptor: JSON, padded with zeros             │
-//! +1024 │ the limit's storage: see `storage`                  │
-//!       └─────────────────────────────────────────────────────┘
-//! ```
+//! The live file of a group. `docs/sharing.md` has its diagram, and the constants below its offsets.
 //!
 //! A section is complete before one swap publishes its offset, so adding one takes no lock, and a
 //! process that dies halfway only wastes room.

@@ -1,0 +1,53 @@
+"""The manual's Python and TOML examples work as they are written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from server import serve
+
+import tickgate
+from venues import Reply
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+# Points ccxt at the test's server. The examples' own URLs are replaced in their text.
+REDIRECT = """
+import ccxt
+def kucoin(own=ccxt.kucoin):
+    exchange = own()
+    exchange.urls["api"] = dict.fromkeys(exchange.urls["api"], "https://api.kucoin.com")
+    return exchange
+ccxt.kucoin = kucoin
+"""
+
+
+def blocks(language):
+    for page in PAGES:
+        found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+        yield from (pytest.param(code, id=f"{page.stem}-{i}") for i, code in enumerate(found))
+
+
+@pytest.mark.parametrize("code", list(blocks("python")))
+def test_python(code):
+    with serve(lambda _: Reply(200, body='{"code": "200000", "data": 1}')) as server:
+        if "import ccxt" in code:
+            code = REDIRECT + code
+        code = code.replace("https://api.kucoin.com", server.url)
+        result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert len(server.requests) == (20 if server.url in code else 0)
+
+
+@pytest.mark.parametrize("text", list(blocks("toml")))
+def test_toml(text):
+    assert tickgate.Policy.from_toml(text).routes
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
