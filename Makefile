@@ -1,11 +1,15 @@
-# Needs Rust, a C compiler, and Python 3.11 or later. Everything else is installed into .venv.
+# Needs Rust, C and C++ compilers, and Python 3.11 or later. Everything else is installed into .venv.
 
 PYTHON ?= python3
+PREFIX ?= /usr/local
+FOLLY ?= target/folly
+FUZZ_SECONDS ?= 180
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 BIN := .venv/bin
 # Builds with and without maturin then agree on the interpreter, and do not undo each other.
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
-.PHONY: demo test lint bench lib package header
+.PHONY: demo test lint bench fuzz lib install package header traces
 
 demo: package
 	$(BIN)/python examples/demo.py
@@ -17,21 +21,44 @@ test: package lib
 lint: $(BIN)/maturin
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cd bare && cargo fmt --check && cargo clippy --locked -- -D warnings
+	cd tests/fuzz && cargo fmt --check
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p tickgate-core -p tickgate
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	cargo test --locked -p tickgate-ffi --test header
 
-bench: package lib
+bench: package lib $(FOLLY)/include/folly
 	cargo run --locked --release -p tickgate-bench
-	$(CC) -O2 -Iinclude benches/bench.c target/release/libtickgate.a -lm -o target/bench-c
+	$(CXX) -std=c++20 -O2 -DNDEBUG -DGLOG_USE_GLOG_EXPORT -Iinclude -isystem $(FOLLY)/include \
+		benches/bench.cpp target/release/libtickgate.a -o target/bench-c
 	target/bench-c benches/policy.toml
 	$(BIN)/python benches/bench.py
+
+target/folly/include/folly:
+	micromamba create --quiet --yes -p $(abspath target/folly) -c conda-forge folly
+
+# Needs cargo-fuzz. Each target runs for FUZZ_SECONDS.
+fuzz:
+	cd tests/fuzz && for name in $$(ls inputs); do mkdir -p target/corpus/$$name && \
+		cargo fuzz run --fuzz-dir . -s none -O -a $$name target/corpus/$$name inputs/$$name \
+		-- -max_total_time=$(FUZZ_SECONDS) -timeout=10 || exit; done
 
 # target/release/libtickgate.a and .so, for include/tickgate.h.
 lib:
 	cargo build --locked --release -p tickgate-ffi
+
+install: LIB = $(DESTDIR)$(PREFIX)/lib
+install: lib
+	install -Dm644 -t "$(DESTDIR)$(PREFIX)/include" include/tickgate.h include/tickgate.hpp
+	install -Dm644 -t "$(LIB)" target/release/libtickgate.a
+	install target/release/libtickgate.so "$(LIB)/libtickgate.so.$(VERSION)"
+	ln -sf libtickgate.so.$(VERSION) "$(LIB)/libtickgate.so.0"
+	ln -sf libtickgate.so.0 "$(LIB)/libtickgate.so"
+	install -Dm644 -t "$(LIB)/pkgconfig" ffi-c/install/tickgate.pc
+	install -Dm644 -t "$(LIB)/cmake/tickgate" ffi-c/install/*.cmake
+	sed -i 's/@VERSION@/$(VERSION)/' "$(LIB)/pkgconfig/tickgate.pc" "$(LIB)"/cmake/tickgate/*.cmake
 
 # The Python package, installed into .venv.
 package: $(BIN)/maturin
@@ -41,6 +68,9 @@ package: $(BIN)/maturin
 
 header:
 	WRITE_HEADER=1 cargo test -p tickgate-ffi --test header
+
+traces:
+	WRITE_TRACES=1 cargo test -p tickgate-tests --test behaviour traces
 
 $(BIN)/maturin: requirements-dev.txt benches/requirements.txt
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,9 @@
 // Threads. Any thread may use any object at any time, unless its type says otherwise. A permit is
 // for one thread at a time. So is a single-owner limiter, together with all that it has created.
 //
+// Lists. A function with `rows` and `capacity` writes that many rows at most, and the full number
+// to `out`. `rows` is optional if `capacity` is zero.
+//
 // Times and durations are nanoseconds.
 
 #ifndef TICKGATE_H
@@ -47,6 +50,8 @@ typedef enum tickgate_status {
   TICKGATE_SYSTEM_ERROR = 7,
   // A fault in tickgate itself.
   TICKGATE_PANIC = 8,
+  // A ticket's turn has not come. An answer, too.
+  TICKGATE_WAITING = 9,
 } tickgate_status;
 
 // What the client should do now.
@@ -64,6 +69,9 @@ typedef enum tickgate_action {
   // The token or the connection is about to end: likewise.
   TICKGATE_RENEW,
 } tickgate_action;
+
+// A status other than `TICKGATE_OK`. Making one from an error records its message.
+typedef struct Failure Failure;
 
 // How a master account has divided its quota among sub-accounts. It mirrors what is set at the
 // venue, and changes nothing there. One thread at a time may use it.
@@ -91,8 +99,48 @@ typedef struct tickgate_route tickgate_route;
 // does no I/O: report what happens, and poll for what to do. One thread at a time may use it.
 typedef struct tickgate_session tickgate_session;
 
+// A place in the queue, for waiting from an event loop. It must be freed before its route.
+typedef struct tickgate_ticket tickgate_ticket;
+
 // A string that ends in NUL.
 typedef const char *tickgate_text;
+
+// Text that does not end in NUL: print it with `"%.*s", (int)length, start`. It lasts as long as
+// the object that it came from.
+typedef struct tickgate_name {
+  const char *start;
+  size_t length;
+} tickgate_name;
+
+// A policy's names and text. What it lacks is empty.
+typedef struct tickgate_policy_info {
+  // Its name.
+  struct tickgate_name name;
+  // The tier in force.
+  struct tickgate_name tier;
+  // The policy as a file would have it.
+  struct tickgate_name text;
+} tickgate_policy_info;
+
+// A route's name and traits.
+typedef struct tickgate_route_info {
+  // Its name in the policy.
+  struct tickgate_name name;
+  // Whether it may spend reserves.
+  bool is_urgent;
+  // The longest that a signed request may wait, or `TICKGATE_FOREVER` if none is signed.
+  uint64_t longest_signed_wait;
+  // The header that only signed requests have; empty if there is none.
+  struct tickgate_name signature_header;
+} tickgate_route_info;
+
+// What a request costs on one limit.
+typedef struct tickgate_cost {
+  // The limit's name.
+  struct tickgate_name limit;
+  // The cost.
+  uint64_t units;
+} tickgate_cost;
 
 // How to open a limiter. All zero gives the defaults.
 typedef struct tickgate_options {
@@ -114,13 +162,6 @@ typedef struct tickgate_options {
   // Runs the same logic without atomic instructions, for one thread at a time. It is never shared.
   bool single_owner;
 } tickgate_options;
-
-// Text that does not end in NUL: print it with `"%.*s", (int)length, start`. It lasts as long as
-// the object that it came from.
-typedef struct tickgate_name {
-  const char *start;
-  size_t length;
-} tickgate_name;
 
 // One limit at one instant; for a keyed limit, its fullest key.
 typedef struct tickgate_usage {
@@ -210,88 +251,174 @@ typedef struct tickgate_step {
   bool is_open;
 } tickgate_step;
 
+
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
 // Creates an allocation of nothing yet, out of the quota of the policy's tier.
+// The caller owns `*out`; thread-safe.
 enum tickgate_status tickgate_allocation_new(const struct tickgate_policy *policy,
                                              struct tickgate_allocation **out);
 
 // Frees an allocation.
+// Takes ownership of its argument; no other call may be using it.
 void tickgate_allocation_free(struct tickgate_allocation *allocation);
 
+// The quota of the master and all allocations together.
+// Takes no ownership; one thread at a time for each allocation.
+enum tickgate_status tickgate_allocation_total(const struct tickgate_allocation *allocation,
+                                               uint32_t *out);
+
 // A sub-account's quota or, if `sub_account` is null, the master's, which is what is left.
+// Takes no ownership; one thread at a time for each allocation.
 enum tickgate_status tickgate_allocation_quota(const struct tickgate_allocation *allocation,
                                                tickgate_text sub_account,
                                                uint32_t *out);
 
 // Gives a sub-account `quota`, in place of what it had. It is an error if less is left.
+// Takes no ownership; one thread at a time for each allocation.
 enum tickgate_status tickgate_allocation_allocate(struct tickgate_allocation *allocation,
                                                   tickgate_text sub_account,
                                                   uint32_t quota);
 
 // Returns a sub-account to the default, and its allocation to the master.
+// Takes no ownership; one thread at a time for each allocation.
 enum tickgate_status tickgate_allocation_remove(struct tickgate_allocation *allocation,
                                                 tickgate_text sub_account);
 
 // Changes the total. A rise leaves allocations as they are; a fall scales each in proportion.
+// Takes no ownership; one thread at a time for each allocation.
 enum tickgate_status tickgate_allocation_set_total(struct tickgate_allocation *allocation,
                                                    uint32_t total);
 
 // `tickgate_allocation_set_total` with the quota of `tier`.
+// Takes no ownership; one thread at a time for each allocation.
 enum tickgate_status tickgate_allocation_set_tier(struct tickgate_allocation *allocation,
                                                   tickgate_text tier);
 
 // Resizes a running limiter to a sub-account's quota or, if that is null, the master's.
+// Takes no ownership; one thread at a time for each allocation.
 enum tickgate_status tickgate_allocation_apply(const struct tickgate_allocation *allocation,
                                                const struct tickgate_limiter *limiter,
                                                tickgate_text sub_account);
 
 // Creates a clock that shows `now`, which must be below 2^63 - 1.
+// The caller owns `*out`; thread-safe.
 enum tickgate_status tickgate_clock_new(uint64_t now, struct tickgate_clock **out);
 
+// The time shown.
+// Takes no ownership; thread-safe.
+enum tickgate_status tickgate_clock_now(const struct tickgate_clock *clock, uint64_t *out);
+
 // Shows `now`. Going back frees nothing.
+// Takes no ownership; thread-safe.
 enum tickgate_status tickgate_clock_set(const struct tickgate_clock *clock, uint64_t now);
 
 // Moves forward.
+// Takes no ownership; thread-safe.
 enum tickgate_status tickgate_clock_advance(const struct tickgate_clock *clock, uint64_t duration);
 
 // Frees a clock.
+// Takes ownership of its argument; no other call may be using it.
 void tickgate_clock_free(struct tickgate_clock *clock);
 
+// Lists the presets.
+// Takes no ownership; thread-safe.
+enum tickgate_status tickgate_venues(struct tickgate_name *rows, size_t capacity, size_t *out);
+
+// Describes a policy.
+// Takes no ownership; thread-safe.
+enum tickgate_status tickgate_policy_describe(const struct tickgate_policy *policy,
+                                              struct tickgate_policy_info *out);
+
+// Lists a policy's tiers.
+// Takes no ownership; thread-safe.
+enum tickgate_status tickgate_policy_tiers(const struct tickgate_policy *policy,
+                                           struct tickgate_name *rows,
+                                           size_t capacity,
+                                           size_t *out);
+
+// Lists a policy's limits.
+// Takes no ownership; thread-safe.
+enum tickgate_status tickgate_policy_limits(const struct tickgate_policy *policy,
+                                            struct tickgate_name *rows,
+                                            size_t capacity,
+                                            size_t *out);
+
+// Lists a policy's routes.
+// Takes no ownership; thread-safe.
+enum tickgate_status tickgate_policy_routes(const struct tickgate_policy *policy,
+                                            struct tickgate_name *rows,
+                                            size_t capacity,
+                                            size_t *out);
+
+// Describes a route.
+// Takes no ownership; thread-safe unless single-owner.
+enum tickgate_status tickgate_route_describe(const struct tickgate_route *route,
+                                             struct tickgate_route_info *out);
+
+// Lists what a request of `n` items costs on each limit.
+// Takes no ownership; thread-safe unless single-owner.
+enum tickgate_status tickgate_route_costs(const struct tickgate_route *route,
+                                          uint32_t n,
+                                          struct tickgate_cost *rows,
+                                          size_t capacity,
+                                          size_t *out);
+
+// The number of items in a request with this body, by the policy's `items`; otherwise 1.
+// Takes no ownership; thread-safe unless single-owner.
+enum tickgate_status tickgate_route_items(const struct tickgate_route *route,
+                                          const char *body,
+                                          size_t body_length,
+                                          uint32_t *out);
+
+// The longest body that settling a reply with this status has a use for.
+// Takes no ownership; thread-safe unless single-owner.
+enum tickgate_status tickgate_route_useful_body(const struct tickgate_route *route,
+                                                uint16_t status,
+                                                size_t *out);
+
 // Creates a limiter. `options` is optional.
+// The caller owns `*out`; thread-safe.
 enum tickgate_status tickgate_limiter_new(const struct tickgate_policy *policy,
                                           const struct tickgate_options *options,
                                           struct tickgate_limiter **out);
 
 // Frees a limiter. Its routes keep working.
+// Takes ownership of its argument; no other call may be using it.
 void tickgate_limiter_free(struct tickgate_limiter *limiter);
 
 // Writes shared usage to disk now. That happens by itself each second, and at exit.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_checkpoint(const struct tickgate_limiter *limiter);
 
 // Reads the limiter's clock, for the `_at` functions.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_now(const struct tickgate_limiter *limiter, uint64_t *out);
 
 // Converts a time since the Unix epoch, by this machine's wall clock, for the `_at` functions.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_time_from_utc(const struct tickgate_limiter *limiter,
                                                     uint64_t utc,
                                                     uint64_t *out);
 
 // Says how far the venue's clock is ahead of this machine's. Clock windows follow the venue.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_set_clock_offset(const struct tickgate_limiter *limiter,
                                                        int64_t offset);
 
 // The most that one urgent request could take from `limit` now, pauses aside. `key` is optional
 // unless the limit is keyed.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_remaining(const struct tickgate_limiter *limiter,
                                                 tickgate_text limit,
                                                 tickgate_text key,
                                                 uint32_t *out);
 
-// Writes the usage of the first `capacity` limits to `rows`, which is optional if that is zero,
-// and the number of limits to `out`.
+// Lists every limit's usage.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_snapshot(const struct tickgate_limiter *limiter,
                                                struct tickgate_usage *rows,
                                                size_t capacity,
@@ -299,27 +426,32 @@ enum tickgate_status tickgate_limiter_snapshot(const struct tickgate_limiter *li
 
 // Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept. The venue's
 // reports can lower the size, but never raise it above this.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_set_size(const struct tickgate_limiter *limiter,
                                                tickgate_text limit,
                                                uint32_t size);
 
 // Keeps `reserve` units of `limit` for urgent routes.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_set_reserve(const struct tickgate_limiter *limiter,
                                                   tickgate_text limit,
                                                   uint32_t reserve);
 
 // Admits nothing on `limit`, or if that is null on any, for `duration`. A pause never shortens an
 // earlier one.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_pause(const struct tickgate_limiter *limiter,
                                             uint64_t duration,
                                             tickgate_text limit);
 
 // Lifts the pauses of `limit`, or if that is null of all.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_resume(const struct tickgate_limiter *limiter,
                                              tickgate_text limit);
 
 // Charges `units` to `limit` without asking. It may run into debt. `key` is optional unless the
 // limit is keyed.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_charge(const struct tickgate_limiter *limiter,
                                              tickgate_text limit,
                                              uint32_t units,
@@ -327,6 +459,7 @@ enum tickgate_status tickgate_limiter_charge(const struct tickgate_limiter *limi
 
 // Frees up to `slots` of the cap `limit` without their permit. `key` is optional unless the limit
 // is keyed.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_release(const struct tickgate_limiter *limiter,
                                               tickgate_text limit,
                                               uint32_t slots,
@@ -335,6 +468,7 @@ enum tickgate_status tickgate_limiter_release(const struct tickgate_limiter *lim
 // Takes a report from elsewhere, such as a status endpoint. On a cap it sets the count; on other
 // kinds it can only reveal traffic that went past the limiter. `key` is optional unless the limit
 // is keyed.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_observe(const struct tickgate_limiter *limiter,
                                               tickgate_text limit,
                                               const struct tickgate_observation *seen,
@@ -342,46 +476,56 @@ enum tickgate_status tickgate_limiter_observe(const struct tickgate_limiter *lim
 
 // The connection called `key` has ended: its limits start afresh, and its routes stay valid for a
 // new connection under the same key. Release the permit that opened it as well.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_close(const struct tickgate_limiter *limiter,
                                             tickgate_text key);
 
 // The request was never sent: its whole cost goes back.
+// Takes no ownership; one thread at a time for each permit.
 enum tickgate_status tickgate_permit_cancel(struct tickgate_permit *permit);
 
 // Gives back the cost of `n` items that were left out or, if `limit` is not null, `n` units of
 // that limit.
+// Takes no ownership; one thread at a time for each permit.
 enum tickgate_status tickgate_permit_refund(struct tickgate_permit *permit,
                                             uint32_t n,
                                             tickgate_text limit);
 
 // Gives back up to `slots` on each cap. `UINT32_MAX` is all that the permit holds.
+// Takes no ownership; one thread at a time for each permit.
 enum tickgate_status tickgate_permit_release(struct tickgate_permit *permit, uint32_t slots);
 
 // The work that the permit was for is over: gives back the slots of plain caps. Those of caps that
 // expire stand for things that outlive it, such as open orders, and stay.
+// Takes no ownership; one thread at a time for each permit.
 enum tickgate_status tickgate_permit_finish(struct tickgate_permit *permit);
 
 // Creates a preset's policy. `tier` is optional.
+// The caller owns `*out`; thread-safe.
 enum tickgate_status tickgate_policy_venue(tickgate_text venue,
                                            tickgate_text tier,
                                            struct tickgate_policy **out);
 
 // Creates a policy from the text of a policy file. `tier` is optional.
+// The caller owns `*out`; thread-safe.
 enum tickgate_status tickgate_policy_from_toml(tickgate_text text,
                                                tickgate_text tier,
                                                struct tickgate_policy **out);
 
 // Creates a policy from a policy file. `path` need not be UTF-8. `tier` is optional.
+// The caller owns `*out`; thread-safe.
 enum tickgate_status tickgate_policy_load(tickgate_text path,
                                           tickgate_text tier,
                                           struct tickgate_policy **out);
 
 // Frees a policy.
+// Takes ownership of its argument; no other call may be using it.
 void tickgate_policy_free(struct tickgate_policy *policy);
 
 // Does all that an HTTP reply calls for: refunds, reports and pauses. Values that are missing,
 // malformed or absurd are ignored, and a repeat changes nothing. `headers` and `body` are optional
 // if they are empty; `out` is optional. An empty permit is an error.
+// Takes no ownership; one thread at a time for each permit.
 enum tickgate_status tickgate_permit_settle(struct tickgate_permit *permit,
                                             uint16_t status,
                                             const struct tickgate_header *headers,
@@ -391,6 +535,7 @@ enum tickgate_status tickgate_permit_settle(struct tickgate_permit *permit,
                                             struct tickgate_outcome *out);
 
 // `tickgate_permit_settle` for the reply to a WebSocket message.
+// Takes no ownership; one thread at a time for each permit.
 enum tickgate_status tickgate_permit_settle_message(struct tickgate_permit *permit,
                                                     const char *body,
                                                     size_t body_length,
@@ -398,12 +543,14 @@ enum tickgate_status tickgate_permit_settle_message(struct tickgate_permit *perm
 
 // Creates the route called `name`. `key` picks the instrument or connection, and is optional
 // unless one of the route's limits is keyed.
+// The caller owns `*out`; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_route(const struct tickgate_limiter *limiter,
                                             tickgate_text name,
                                             tickgate_text key,
                                             struct tickgate_route **out);
 
 // Creates the route of an HTTP request, from its method and its URL or path.
+// The caller owns `*out`; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_route_for(const struct tickgate_limiter *limiter,
                                                 tickgate_text method,
                                                 tickgate_text url,
@@ -411,30 +558,37 @@ enum tickgate_status tickgate_limiter_route_for(const struct tickgate_limiter *l
                                                 struct tickgate_route **out);
 
 // Creates a copy of `route` that may spend reserves, or may not, whatever the policy says.
+// The caller owns `*out`; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_urgent(const struct tickgate_route *route,
                                            bool urgent,
                                            struct tickgate_route **out);
 
 // Creates a route on a sliding window of its own: at most `size` in any `period`.
+// The caller owns `*out`; thread-safe.
 enum tickgate_status tickgate_rate(uint32_t size, uint64_t period, struct tickgate_route **out);
 
 // Frees a route. Its permits must not be used afterwards.
+// Takes ownership of its argument; no other call may be using it.
 void tickgate_route_free(struct tickgate_route *route);
 
 // Admits the request if it fits: the fastest form, with no receipt and no reason. Any error is
 // false.
+// Takes no ownership; thread-safe unless single-owner.
 bool tickgate_route_allow(const struct tickgate_route *route, uint32_t n);
 
 // `tickgate_route_allow` at the caller's time.
+// Takes no ownership; thread-safe unless single-owner.
 bool tickgate_route_allow_at(const struct tickgate_route *route, uint32_t n, uint64_t now);
 
 // Admits the request if it fits, and writes its permit; otherwise leaves `out` empty and answers
 // `TICKGATE_LATER` or `TICKGATE_NEVER_FITS`.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_try_acquire(const struct tickgate_route *route,
                                                 uint32_t n,
                                                 struct tickgate_permit *out);
 
 // `tickgate_route_try_acquire` at the caller's time.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_try_acquire_at(const struct tickgate_route *route,
                                                    uint32_t n,
                                                    uint64_t now,
@@ -443,6 +597,7 @@ enum tickgate_status tickgate_route_try_acquire_at(const struct tickgate_route *
 // Blocks until the request is admitted, in turn with the others that wait in this process. It
 // answers `TICKGATE_LATER` at once if `timeout`, which may be `TICKGATE_FOREVER`, cannot be met; on
 // a full cap it waits, since a release may come. On a manual clock it moves the clock on instead.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_acquire(const struct tickgate_route *route,
                                             uint32_t n,
                                             uint64_t timeout,
@@ -450,11 +605,13 @@ enum tickgate_status tickgate_route_acquire(const struct tickgate_route *route,
 
 // Answers as `tickgate_route_try_acquire` would, and charges nothing. `out` is optional, and is
 // written with each of the three answers.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_check(const struct tickgate_route *route,
                                           uint32_t n,
                                           struct tickgate_verdict *out);
 
 // `tickgate_route_check` at the caller's time.
+// Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_check_at(const struct tickgate_route *route,
                                              uint32_t n,
                                              uint64_t now,
@@ -462,6 +619,7 @@ enum tickgate_status tickgate_route_check_at(const struct tickgate_route *route,
 
 // Creates a session that connects by the route `connect`, and whose connection is called `key`.
 // `settings` is optional: TOML that overrides the policy's, such as `pong_timeout = "5s"`.
+// The caller owns `*out`; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_session(const struct tickgate_limiter *limiter,
                                               tickgate_text connect,
                                               tickgate_text key,
@@ -469,28 +627,56 @@ enum tickgate_status tickgate_limiter_session(const struct tickgate_limiter *lim
                                               struct tickgate_session **out);
 
 // Frees a session, which counts as a disconnect.
+// Takes ownership of its argument; no other call may be using it.
 void tickgate_session_free(struct tickgate_session *session);
 
 // Says what to do now. Poll again after doing it, after each event, and when a wait ends.
+// Takes no ownership; one thread at a time for each session.
 enum tickgate_status tickgate_session_poll(struct tickgate_session *session,
                                            struct tickgate_step *out);
 
 // A new token has come.
+// Takes no ownership; one thread at a time for each session.
 enum tickgate_status tickgate_session_token_received(struct tickgate_session *session);
 
 // The welcome has come, or where the venue sends none, the socket has opened. `ping_interval` is
 // zero if it gave none.
+// Takes no ownership; one thread at a time for each session.
 enum tickgate_status tickgate_session_welcome(struct tickgate_session *session,
                                               uint64_t ping_interval);
 
 // A pong has come.
+// Takes no ownership; one thread at a time for each session.
 enum tickgate_status tickgate_session_pong(struct tickgate_session *session);
 
 // The connection has ended, or an attempt has failed. Its slot and its own limits are freed.
+// Takes no ownership; one thread at a time for each session.
 enum tickgate_status tickgate_session_disconnected(struct tickgate_session *session);
 
 // Why this thread's last error happened. The text lasts until its next error.
+// Takes no ownership; thread-safe.
 const char *tickgate_last_error(void);
+
+// Creates a ticket for a request of `n` items. `wake(context)` says that it is time to poll again.
+// Any thread may call it, even just after the ticket is freed, so it should only signal the loop.
+// The caller owns `*out`; thread-safe unless single-owner.
+enum tickgate_status tickgate_route_ticket(const struct tickgate_route *route,
+                                           uint32_t n,
+                                           uint64_t timeout,
+                                           void (*wake)(void *context),
+                                           void *context,
+                                           struct tickgate_ticket **out);
+
+// Answers as `tickgate_route_acquire` does, or else `TICKGATE_WAITING`: then poll again when woken,
+// and at the latest after `sleep`, which may be `TICKGATE_FOREVER`.
+// Takes no ownership; one thread at a time for each ticket.
+enum tickgate_status tickgate_ticket_poll(struct tickgate_ticket *ticket,
+                                          uint64_t *sleep,
+                                          struct tickgate_permit *out);
+
+// Frees a ticket, which gives its place up at no cost.
+// Takes ownership of its argument; no other call may be using it.
+void tickgate_ticket_free(struct tickgate_ticket *ticket);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -2,9 +2,9 @@
 
 use core::time::Duration;
 
-use crate::kinds::{Ask, Counter, with_counter};
+use crate::kinds::{Ask, Counter, Rule, with_counter};
 use crate::time::{END_OF_TIME, Moment, NEVER};
-use crate::{Memory, Meter, Time, Word, nanos};
+use crate::{MAX_SPAN, Memory, Meter, Time, Word, nanos};
 
 /// Holds are merged until there are about this many, each rounded to a later time.
 const MOST_HOLDS: u64 = 1000;
@@ -35,6 +35,21 @@ impl<M: Memory> Meter<'_, M> {
         if units > 0 && !duration.is_zero() {
             with_counter!(&self.spec.rule, counter => counter.hold(self.state, ask, nanos(duration), at));
         }
+    }
+
+    /// Whether admission could have left the state as it is. Check state that was kept in a file:
+    /// arithmetic relies on its times and its size being in range.
+    pub fn is_intact(&self) -> bool {
+        const LATEST: u64 = END_OF_TIME + 4 * nanos(MAX_SPAN);
+        let line = self.state.line;
+        let ends = match self.spec.rule {
+            Rule::Log(_) | Rule::ClockWindow(_) => [line.wide.get(), 0],
+            Rule::Anchored(_) => [line.wide.get(), line.report.get()],
+            Rule::Bucket(_) | Rule::FineBucket(_) | Rule::Cap(_) => [0; 2],
+        };
+        ends.into_iter().all(|word| word as u64 <= LATEST)
+            && line.paused_until.get() <= END_OF_TIME
+            && self.spec.rule.check_size(self.size(), 0).is_ok()
     }
 
     /// Words that change when the usage or the pause does.

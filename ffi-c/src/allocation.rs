@@ -29,6 +29,15 @@ pub extern "C" fn tickgate_allocation_free(allocation: Option<Box<tickgate_alloc
     drop(allocation);
 }
 
+/// The quota of the master and all allocations together.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_allocation_total(
+    allocation: Option<&tickgate_allocation>,
+    out: Option<&mut MaybeUninit<u32>>,
+) -> tickgate_status {
+    guarded(|| output(out, || Ok(required(allocation, "allocation")?.0.total())))
+}
+
 /// A sub-account's quota or, if `sub_account` is null, the master's, which is what is left.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickgate_allocation_quota(

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use crate::status::Failure;
@@ -69,6 +70,26 @@ pub unsafe fn slice<'a, T>(start: *const T, length: usize, name: &str) -> Result
         // SAFETY: the caller has promised it.
         (false, _) => Ok(unsafe { std::slice::from_raw_parts(start, length) }),
     }
+}
+
+/// Writes as many of `items` as fit to `rows`, and their number to `out`.
+///
+/// # Safety
+/// Unless it is null, `rows` must have room for `capacity` values.
+pub unsafe fn fill<T>(
+    rows: *mut T,
+    capacity: usize,
+    out: Option<&mut MaybeUninit<usize>>,
+    items: impl IntoIterator<Item = impl Into<T>>,
+) -> Result<(), Failure> {
+    let write = |count: usize, item: T| {
+        if count < capacity {
+            // SAFETY: the caller has promised the room.
+            unsafe { required(NonNull::new(rows), "rows")?.add(count).write(item) };
+        }
+        Ok(count + 1)
+    };
+    output(out, || items.into_iter().map(Into::into).try_fold(0, write))
 }
 
 /// Writes what `make` returns to `out`. Nothing is made if there is nowhere to put it.

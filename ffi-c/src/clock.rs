@@ -19,6 +19,15 @@ pub extern "C" fn tickgate_clock_new(
     guarded(|| output(out, || Ok(Box::new(tickgate_clock(ManualClock::new(now)?)))))
 }
 
+/// The time shown.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_clock_now(
+    clock: Option<&tickgate_clock>,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> tickgate_status {
+    guarded(|| output(out, || Ok(required(clock, "clock")?.0.now())))
+}
+
 /// Shows `now`. Going back frees nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickgate_clock_set(clock: Option<&tickgate_clock>, now: u64) -> tickgate_status {

@@ -9,6 +9,7 @@
 mod allocation;
 mod args;
 mod clock;
+mod describe;
 mod form;
 mod limiter;
 mod permit;
@@ -17,3 +18,4 @@ mod reply;
 mod route;
 mod session;
 mod status;
+mod ticket;

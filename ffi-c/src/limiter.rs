@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tickgate::{Clock, Limiter, Local, Observation, Options, Sharing, Snapshot};
 
-use crate::args::{nanos, output, required, tickgate_name, tickgate_text};
+use crate::args::{fill, nanos, output, required, tickgate_name, tickgate_text};
 use crate::clock::tickgate_clock;
 use crate::form::{Either, either};
 use crate::policy::tickgate_policy;
@@ -198,8 +198,7 @@ pub extern "C" fn tickgate_limiter_remaining(
     }))
 }
 
-/// Writes the usage of the first `capacity` limits to `rows`, which is optional if that is zero,
-/// and the number of limits to `out`.
+/// Lists every limit's usage.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickgate_limiter_snapshot(
     limiter: Option<&tickgate_limiter>,
@@ -207,15 +206,8 @@ pub unsafe extern "C" fn tickgate_limiter_snapshot(
     capacity: usize,
     out: Option<&mut MaybeUninit<usize>>,
 ) -> tickgate_status {
-    let write = |snapshot: Vec<Snapshot>| {
-        for (index, &row) in snapshot.iter().enumerate().take(capacity) {
-            let rows = required(std::ptr::NonNull::new(rows), "rows")?;
-            // SAFETY: the caller says that `rows` has room for `capacity`.
-            unsafe { rows.add(index).write(row.into()) };
-        }
-        Ok(snapshot.len())
-    };
-    on_limiter!(limiter => output(out, || write(limiter.snapshot())))
+    // SAFETY: the caller gives the pointer with its capacity.
+    on_limiter!(limiter => unsafe { fill(rows, capacity, out, limiter.snapshot()) })
 }
 
 /// Resizes `limit`, for all keys, and the limits whose sizes follow it. Usage is kept. The venue's

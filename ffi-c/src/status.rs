@@ -29,6 +29,8 @@ pub enum tickgate_status {
     TickgateSystemError = 7,
     /// A fault in tickgate itself.
     TickgatePanic = 8,
+    /// A ticket's turn has not come. An answer, too.
+    TickgateWaiting = 9,
 }
 use tickgate_status::*;
 
@@ -44,6 +46,8 @@ pub extern "C" fn tickgate_last_error() -> *const c_char {
 pub struct Failure(tickgate_status);
 
 impl Failure {
+    pub const WAITING: Self = Self(TickgateWaiting);
+
     #[cold]
     fn new(status: tickgate_status, message: &str) -> Self {
         let message = CString::new(message.replace('\0', "")).unwrap_or_default();

@@ -79,6 +79,11 @@ impl Policy {
         Ok((py.get_type::<Self>().getattr("from_toml")?, arguments))
     }
 
+    /// The limits and routes as C constants, for `tickgate_bare.h`.
+    fn to_c(&self) -> String {
+        self.0.to_c()
+    }
+
     /// The tier in force, if the policy has tiers.
     #[getter]
     fn tier(&self) -> Option<&str> {

@@ -119,6 +119,12 @@ def show(args: argparse.Namespace) -> int:
     return 0
 
 
+def export(args: argparse.Namespace) -> int:
+    load = Policy.venue if args.policy in Policy.venues() else Policy.load
+    print(load(args.policy, args.tier).to_c(), end="")
+    return 0
+
+
 def check(args: argparse.Namespace) -> int:
     policy = Policy.load(args.file)
     sharing = f"shared as {policy.name!r}" if policy.name else "never shared, as it has no name"
@@ -138,6 +144,7 @@ def parser() -> argparse.ArgumentParser:
         venues: "list the presets and their tiers",
         show: "print a preset's policy file, ready to edit",
         check: "check a policy file",
+        export: "print a preset or a policy file as C constants, for microcontrollers",
     }.items():
         parsers[run] = commands.add_parser(run.__name__, help=purpose, description=purpose)
         parsers[run].set_defaults(run=run)
@@ -152,6 +159,8 @@ def parser() -> argparse.ArgumentParser:
     parsers[reset].add_argument("--damaged", action="store_true", help="delete damaged files")
     parsers[show].add_argument("venue", metavar="VENUE")
     parsers[check].add_argument("file", metavar="FILE")
+    parsers[export].add_argument("policy", metavar="VENUE|FILE")
+    parsers[export].add_argument("--tier")
     return root
 
 

@@ -29,8 +29,12 @@ static inline uint32_t left(const tickgate_limiter *limiter, const char *limit, 
 static inline tickgate_limiter *open_venue(const char *venue, const tickgate_clock *clock,
                                            bool single_owner) {
     static const uint64_t no_guard = 0;
-    tickgate_options options = {
-        .is_private = true, .clock = clock, .guard = &no_guard, .single_owner = single_owner};
+    tickgate_options options;
+    memset(&options, 0, sizeof options);
+    options.is_private = true;
+    options.clock = clock;
+    options.guard = &no_guard;
+    options.single_owner = single_owner;
     tickgate_policy *policy;
     tickgate_limiter *limiter;
     OK(tickgate_policy_venue(venue, NULL, &policy));

@@ -1,3 +1,4 @@
+import functools
 import subprocess
 from pathlib import Path
 
@@ -32,14 +33,17 @@ def venue(clock):
 
 @pytest.fixture(scope="session")
 def compile_c(tmp_path_factory):
-    """Compiles a C file of the project against the static library, under sanitizers."""
+    """Compiles a C or C++ file of the project against the static library, under sanitizers."""
 
+    @functools.cache
     def compile_file(source):
         program = tmp_path_factory.mktemp("c") / Path(source).stem
-        flags = ["-std=c99", "-g", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Iinclude"]
+        flags = ["-g", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Iinclude"]
         sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
         libraries = ["target/release/libtickgate.a", "-lpthread", "-ldl", "-lm"]
-        command = ["cc", *flags, *sanitizers, source, *libraries, "-o", program]
+        is_c = source.endswith(".c")
+        compiler = ["cc", "-std=c99"] if is_c else ["c++", "-std=c++17", "-fno-exceptions"]
+        command = [*compiler, *flags, *sanitizers, source, *libraries, "-o", program]
         subprocess.run(command, cwd=ROOT, check=True)
         return program
 

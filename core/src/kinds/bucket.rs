@@ -4,6 +4,7 @@
 //! nanosecond 64 bits do, and swap faster; any other rate is just as exact in 128.
 
 use core::marker::PhantomData;
+use core::num::{NonZeroU64, NonZeroU128};
 use core::ops::{Add, Sub};
 
 use super::{Answer, Ask, Counter, Refund, Rule};
@@ -12,19 +13,21 @@ use crate::{Line, MAX_SPAN, Memory, State, Word, nanos};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bucket<T> {
-    ticks_per_token: u64,
+    ticks_per_token: NonZeroU64,
     guard: u64,
-    ticks_per_ns: u64,
+    ticks_per_ns: NonZeroU64,
     ticks: PhantomData<T>,
 }
 
+/// `refill` and `period` are above zero.
 pub(super) const fn rule(refill: u64, period: u64, guard: u64) -> Rule<'static> {
     let (mut common, mut rest) = (refill, period);
     while rest != 0 {
         (common, rest) = (rest, common % rest);
     }
-    let (ticks_per_token, ticks_per_ns) = (period / common, refill / common);
-    match ticks_per_ns {
+    let ticks_per_token = NonZeroU64::MIN.saturating_add(period / common - 1);
+    let ticks_per_ns = NonZeroU64::MIN.saturating_add(refill / common - 1);
+    match ticks_per_ns.get() {
         1 => Rule::Bucket(Bucket { ticks_per_token, guard, ticks_per_ns, ticks: PhantomData }),
         _ => Rule::FineBucket(Bucket { ticks_per_token, guard, ticks_per_ns, ticks: PhantomData }),
     }
@@ -80,25 +83,26 @@ impl Ticks for u128 {
 impl<T> Bucket<T> {
     /// Every size passes this check, so a time plus a bucketful of tokens cannot overflow.
     pub const fn fills_in_time(&self, size: u32) -> bool {
-        size as u128 * self.ticks_per_token as u128
-            <= nanos(MAX_SPAN) as u128 * self.ticks_per_ns as u128
+        size as u128 * self.ticks_per_token.get() as u128
+            <= nanos(MAX_SPAN) as u128 * self.ticks_per_ns.get() as u128
     }
 }
 
 impl<T: Ticks> Bucket<T> {
     #[inline(always)]
     fn time(&self, ns: u64) -> T {
-        T::of_time(ns, self.ticks_per_ns)
+        T::of_time(ns, self.ticks_per_ns.get())
     }
 
     #[inline(always)]
     fn tokens(&self, units: u64) -> T {
-        T::product(units, self.ticks_per_token)
+        T::product(units, self.ticks_per_token.get())
     }
 
     /// How long `units` take to refill, rounded down.
     pub fn time_for(&self, units: u64) -> u64 {
-        let ns = u128::product(units, self.ticks_per_token) / u128::from(self.ticks_per_ns);
+        let ns =
+            u128::product(units, self.ticks_per_token.get()) / NonZeroU128::from(self.ticks_per_ns);
         ns.try_into().unwrap_or(NEVER).min(NEVER - 1)
     }
 
@@ -140,8 +144,8 @@ impl<T: Ticks> Bucket<T> {
 }
 
 /// How many `step`s `from` lies above `to`, rounded up.
-fn steps_above<T: Ticks>(from: T, to: T, step: u64) -> u64 {
-    let steps = from.into().saturating_sub(to.into()).div_ceil(step.into());
+fn steps_above<T: Ticks>(from: T, to: T, step: NonZeroU64) -> u64 {
+    let steps = from.into().saturating_sub(to.into()).div_ceil(step.get().into());
     u64::try_from(steps).unwrap_or(NEVER - 1)
 }
 
@@ -169,7 +173,7 @@ impl<T: Ticks> Counter for Bucket<T> {
     }
 
     fn charge<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) {
-        Self::push(state, self.full(at.now), u128::product(ask.cost, self.ticks_per_token));
+        Self::push(state, self.full(at.now), u128::product(ask.cost, self.ticks_per_token.get()));
     }
 
     fn hold<M: Memory>(&self, state: State<M>, ask: Ask, ns: u64, at: Moment) {

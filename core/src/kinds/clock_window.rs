@@ -81,7 +81,7 @@ impl ClockWindow {
 
     /// How far into its window `time` lies.
     fn phase(&self, time: u64, utc_offset: i64) -> u64 {
-        let shift = utc_offset.rem_euclid(self.period.get() as i64) as u64;
+        let shift = utc_offset.checked_rem_euclid(self.period.get() as i64).unwrap_or(0) as u64;
         (time + shift) % self.period
     }
 

@@ -1,5 +1,6 @@
 //! Policies: a venue's limits, tiers and routes, read from a file.
 
+mod bare;
 mod check;
 mod error;
 mod fields;

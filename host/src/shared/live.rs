@@ -162,7 +162,14 @@ impl Live {
     /// Fails if the file has been damaged. Touching a mapping past its end would be fatal.
     pub fn check(&self) -> Result<(), Fault> {
         check_header(&self.file)?;
-        self.sections().try_for_each(|section| check_length(&self.file, section?.end))
+        self.sections().try_for_each(|section| {
+            let Section { table, descriptor, end, .. } = section?;
+            check_length(&self.file, *end)?;
+            let mut meters = table.claimed().map(|(_, meter)| meter).chain([table.meter()]);
+            let impossible =
+                || damaged(format!("the state of `{}` is impossible", descriptor.name));
+            meters.all(|meter| meter.is_intact()).then_some(()).ok_or_else(impossible)
+        })
     }
 
     pub fn sections(&self) -> impl Iterator<Item = Result<&Section, Fault>> {
