@@ -46,7 +46,7 @@ pub use budget::{Budget, LocalBudget};
 pub use feedback::{Feedback, Report, Reset};
 pub use forecast::Forecast;
 pub use keys::Keys;
-pub use kinds::{Holders, SEATS};
+pub use kinds::{Holders, MAX_MARKS, SEATS};
 pub use limit::{Kind, Limit, LimitError, MAX_SPAN, Share};
 pub use memory::{Atomic, Local, Memory, Word};
 pub use meter::{Meter, Usage};

@@ -36,6 +36,22 @@ impl Kind {
             Self::Cap { .. } => "cap",
         }
     }
+
+    /// The period, or how long a cap's slots last. A plain cap has none.
+    pub const fn period(self) -> Option<Duration> {
+        match self {
+            Self::SlidingWindow { period }
+            | Self::ClockWindow { period }
+            | Self::AnchoredWindow { period }
+            | Self::TokenBucket { period, .. } => Some(period),
+            Self::Cap { expires } => expires,
+        }
+    }
+
+    /// What a token bucket gains per period.
+    pub const fn refill(self) -> Option<u32> {
+        if let Self::TokenBucket { refill, .. } = self { Some(refill) } else { None }
+    }
 }
 
 /// One budget that a venue enforces.
@@ -140,14 +156,11 @@ impl<'a> Limit<'a> {
     /// How long the limit takes to recover fully, its guard aside. A plain cap never does.
     pub const fn recovery(&self) -> Option<Duration> {
         match self.kind {
-            Kind::SlidingWindow { period }
-            | Kind::ClockWindow { period }
-            | Kind::AnchoredWindow { period } => Some(period),
             Kind::TokenBucket { refill, period } => match period.checked_mul(self.size) {
                 Some(for_one_a_period) => for_one_a_period.checked_div(refill),
                 None => None,
             },
-            Kind::Cap { expires } => expires,
+            other => other.period(),
         }
     }
 

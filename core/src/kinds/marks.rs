@@ -5,7 +5,8 @@
 
 use crate::{Memory, State, Word};
 
-pub(crate) const MAX_MARKS: usize = 4096;
+/// The most words of a ring that are used.
+pub const MAX_MARKS: usize = 4096;
 
 /// Ring words that hold no live mark: the newest expired one, and slack for rounding.
 pub(crate) const SPARE_MARKS: usize = 4;

@@ -16,7 +16,8 @@ use crate::{Kind, Limit, LimitError, MAX_SPAN, Memory, Reset, State, nanos};
 pub(crate) use bucket::Bucket;
 pub(crate) use cap::Cap;
 pub use cap::{Holders, SEATS};
-pub(crate) use marks::{MAX_MARKS, SPARE_MARKS};
+pub use marks::MAX_MARKS;
+pub(crate) use marks::SPARE_MARKS;
 use {anchored::Anchored, clock_window::ClockWindow, log::Log};
 
 /// A request for `cost` units, when at most `room` may be in use. `cost <= room <= u32::MAX`.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use tickgate_core::{Kind, Limit, nanos};
+use tickgate_core::{Limit, nanos};
 
 use super::Policy;
 
@@ -33,10 +33,7 @@ impl Policy {
         for limit in self.limits() {
             let Limit { name, size, reserve, .. } = limit;
             let kind = limit.kind.name().replace('-', "_").to_uppercase();
-            let (period, refill) = match limit.kind {
-                Kind::TokenBucket { period, refill } => (Some(period), refill),
-                _ => (limit.recovery(), 0),
-            };
+            let (period, refill) = (limit.kind.period(), limit.kind.refill().unwrap_or(0));
             let (period, guard) = (period.map_or(0, nanos), nanos(limit.effective_guard()));
             let numbers = format!("{size}u, {reserve}u, {refill}u, {period}ull, {guard}ull");
             writeln!(c, "    {{{}, TICKGATE_BARE_{kind}, {numbers}}},", literal(name))?;

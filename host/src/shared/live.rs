@@ -16,7 +16,7 @@ use once_cell::race::OnceBox;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
-use tickgate_core::{Atomic, Kind, Limit, nanos};
+use tickgate_core::{Atomic, Kind, Limit, MAX_MARKS, nanos};
 
 use super::error::{Fault, damaged};
 use super::{Owner, Seat};
@@ -53,15 +53,14 @@ pub(super) struct Descriptor {
 
 impl Descriptor {
     pub fn new(limit: Limit, shape: Shape) -> Self {
-        let (kind, period, refill) = match limit.kind {
-            Kind::SlidingWindow { period } => (KindName::SlidingWindow, Some(period), None),
-            Kind::ClockWindow { period } => (KindName::ClockWindow, Some(period), None),
-            Kind::AnchoredWindow { period } => (KindName::AnchoredWindow, Some(period), None),
-            Kind::TokenBucket { refill, period } => {
-                (KindName::TokenBucket, Some(period), Some(refill))
-            }
-            Kind::Cap { expires } => (KindName::Cap, expires, None),
+        let kind = match limit.kind {
+            Kind::SlidingWindow { .. } => KindName::SlidingWindow,
+            Kind::ClockWindow { .. } => KindName::ClockWindow,
+            Kind::AnchoredWindow { .. } => KindName::AnchoredWindow,
+            Kind::TokenBucket { .. } => KindName::TokenBucket,
+            Kind::Cap { .. } => KindName::Cap,
         };
+        let (period, refill) = (limit.kind.period(), limit.kind.refill());
         let Limit { name, size, reserve, .. } = limit;
         let (period_ns, guard_ns) = (period.map(nanos), nanos(limit.effective_guard()));
         Self { name: name.into(), kind, period_ns, refill, size, reserve, guard_ns, shape }
@@ -81,7 +80,7 @@ impl Descriptor {
         let limit = Limit::new(&self.name, kind, self.size).with_reserve(self.reserve);
         let limit = limit.with_guard(Duration::from_nanos(self.guard_ns));
         let Shape { keys, marks } = self.shape;
-        if keys > MAX_KEYS as usize || marks > 4096 || marks.count_ones() > 1 {
+        if keys > MAX_KEYS as usize || marks > MAX_MARKS || marks.count_ones() > 1 {
             return Err(damaged("a limit has an impossible shape"));
         }
         limit.check().map(|()| limit).map_err(damaged)
