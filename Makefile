@@ -9,7 +9,7 @@ BIN := .venv/bin
 # Builds with and without maturin then agree on the interpreter, and do not undo each other.
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
-.PHONY: demo test lint bench fuzz lib install package header traces
+.PHONY: demo test lint bench fuzz lib install package header traces presets
 
 demo: package
 	$(BIN)/python examples/demo.py
@@ -68,6 +68,9 @@ package: $(BIN)/maturin
 
 header:
 	WRITE_HEADER=1 cargo test -p tickgate-ffi --test header
+
+presets: package
+	$(BIN)/python docs/presets.py >docs/presets.md
 
 traces:
 	WRITE_TRACES=1 cargo test -p tickgate-tests --test behaviour traces

@@ -139,7 +139,7 @@ typedef struct tickgate_cost {
   // The limit's name.
   struct tickgate_name limit;
   // The cost.
-  uint64_t units;
+  double units;
 } tickgate_cost;
 
 // How to open a limiter. All zero gives the defaults.
@@ -200,6 +200,22 @@ typedef struct tickgate_observation {
   // The limit's size, which is adopted.
   const uint32_t *size;
 } tickgate_observation;
+
+// An HTTP request, whole.
+typedef struct tickgate_request {
+  // Its method.
+  tickgate_text method;
+  // Its URL or path, with the query.
+  tickgate_text url;
+  // Optional: JSON or a form.
+  const char *body;
+  // The length of `body`.
+  size_t body_length;
+  // Optional: its key, if that is not the one that the policy finds in it.
+  tickgate_text key;
+  // Optional: the age of the order that it is about.
+  const uint64_t *age;
+} tickgate_request;
 
 // The receipt for one admission, in the caller's memory. It needs no freeing, and forgetting it
 // leaves the request charged. It may be moved, but of two copies only one may be used. All zero is
@@ -367,18 +383,14 @@ enum tickgate_status tickgate_route_costs(const struct tickgate_route *route,
                                           size_t capacity,
                                           size_t *out);
 
-// The number of items in a request with this body, by the policy's `items`; otherwise 1.
+// Whether to read a reply's body in order to settle it, going by its `Content-Length` and
+// `Content-Type`, which are optional.
 // Takes no ownership; thread-safe unless single-owner.
-enum tickgate_status tickgate_route_items(const struct tickgate_route *route,
-                                          const char *body,
-                                          size_t body_length,
-                                          uint32_t *out);
-
-// The longest body that settling a reply with this status has a use for.
-// Takes no ownership; thread-safe unless single-owner.
-enum tickgate_status tickgate_route_useful_body(const struct tickgate_route *route,
-                                                uint16_t status,
-                                                size_t *out);
+enum tickgate_status tickgate_route_wants_body(const struct tickgate_route *route,
+                                               uint16_t status,
+                                               const uint64_t *length,
+                                               tickgate_text content_type,
+                                               bool *out);
 
 // Creates a limiter. `options` is optional.
 // The caller owns `*out`; thread-safe.
@@ -480,6 +492,52 @@ enum tickgate_status tickgate_limiter_observe(const struct tickgate_limiter *lim
 enum tickgate_status tickgate_limiter_close(const struct tickgate_limiter *limiter,
                                             tickgate_text key);
 
+// Creates the route called `name`. `key` picks the instrument or connection, and is optional
+// unless one of the route's limits is keyed. Where the cost depends on parameters, give them as a
+// query after the name.
+// The caller owns `*out`; thread-safe unless single-owner.
+enum tickgate_status tickgate_limiter_route(const struct tickgate_limiter *limiter,
+                                            tickgate_text name,
+                                            tickgate_text key,
+                                            struct tickgate_route **out);
+
+// Creates the route of an HTTP request, from its method and its URL or path.
+// The caller owns `*out`; thread-safe unless single-owner.
+enum tickgate_status tickgate_limiter_route_for(const struct tickgate_limiter *limiter,
+                                                tickgate_text method,
+                                                tickgate_text url,
+                                                tickgate_text key,
+                                                struct tickgate_route **out);
+
+// Lists new routes that pay for all of `request`: admit each with an `n` of 1, and release its
+// permit after the reply. There is one, unless the request charges more than eight budgets. Free
+// those that were written.
+// Takes no ownership; thread-safe unless single-owner.
+enum tickgate_status tickgate_limiter_routes_for(const struct tickgate_limiter *limiter,
+                                                 const struct tickgate_request *request,
+                                                 struct tickgate_route **rows,
+                                                 size_t capacity,
+                                                 size_t *out);
+
+// The route for an order of this `age`, where the cost depends on it. Count from the venue's reply
+// to the order or to its last amendment. The result belongs to `route`, and is null if that is.
+// Takes no ownership; thread-safe unless single-owner.
+const struct tickgate_route *tickgate_route_aged(const struct tickgate_route *route, uint64_t age);
+
+// Creates a copy of `route` that may spend reserves, or may not, whatever the policy says.
+// The caller owns `*out`; thread-safe unless single-owner.
+enum tickgate_status tickgate_route_urgent(const struct tickgate_route *route,
+                                           bool urgent,
+                                           struct tickgate_route **out);
+
+// Creates a route on a sliding window of its own: at most `size` in any `period`.
+// The caller owns `*out`; thread-safe.
+enum tickgate_status tickgate_rate(uint32_t size, uint64_t period, struct tickgate_route **out);
+
+// Frees a route. Its permits must not be used afterwards.
+// Takes ownership of its argument; no other call may be using it.
+void tickgate_route_free(struct tickgate_route *route);
+
 // The request was never sent: its whole cost goes back.
 // Takes no ownership; one thread at a time for each permit.
 enum tickgate_status tickgate_permit_cancel(struct tickgate_permit *permit);
@@ -540,36 +598,6 @@ enum tickgate_status tickgate_permit_settle_message(struct tickgate_permit *perm
                                                     const char *body,
                                                     size_t body_length,
                                                     struct tickgate_outcome *out);
-
-// Creates the route called `name`. `key` picks the instrument or connection, and is optional
-// unless one of the route's limits is keyed.
-// The caller owns `*out`; thread-safe unless single-owner.
-enum tickgate_status tickgate_limiter_route(const struct tickgate_limiter *limiter,
-                                            tickgate_text name,
-                                            tickgate_text key,
-                                            struct tickgate_route **out);
-
-// Creates the route of an HTTP request, from its method and its URL or path.
-// The caller owns `*out`; thread-safe unless single-owner.
-enum tickgate_status tickgate_limiter_route_for(const struct tickgate_limiter *limiter,
-                                                tickgate_text method,
-                                                tickgate_text url,
-                                                tickgate_text key,
-                                                struct tickgate_route **out);
-
-// Creates a copy of `route` that may spend reserves, or may not, whatever the policy says.
-// The caller owns `*out`; thread-safe unless single-owner.
-enum tickgate_status tickgate_route_urgent(const struct tickgate_route *route,
-                                           bool urgent,
-                                           struct tickgate_route **out);
-
-// Creates a route on a sliding window of its own: at most `size` in any `period`.
-// The caller owns `*out`; thread-safe.
-enum tickgate_status tickgate_rate(uint32_t size, uint64_t period, struct tickgate_route **out);
-
-// Frees a route. Its permits must not be used afterwards.
-// Takes ownership of its argument; no other call may be using it.
-void tickgate_route_free(struct tickgate_route *route);
 
 // Admits the request if it fits: the fastest form, with no receipt and no reason. Any error is
 // false.

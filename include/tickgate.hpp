@@ -84,6 +84,15 @@ template <class C, void (*Free)(C *)> class Owner {
     std::unique_ptr<C, Deleter> handle_;
 };
 
+template <class C> class Borrower {
+  public:
+    explicit Borrower(const C *handle) noexcept : handle_(handle) {}
+    [[nodiscard]] const C *get() const noexcept { return handle_; }
+
+  private:
+    const C *handle_;
+};
+
 }  // namespace detail
 
 // A venue's limits and routes, at one tier.
@@ -182,9 +191,22 @@ struct [[nodiscard]] Verdict {
     Duration wait;
 };
 
+template <class Handle> struct BasicRoute;
+
 // A kind of request. A permit that is false was not admitted; check() says why.
-struct Route : detail::Owner<tickgate_route, tickgate_route_free> {
-    using Owner::Owner;
+using Route = BasicRoute<detail::Owner<tickgate_route, tickgate_route_free>>;
+
+// A route that belongs to another, and must not outlive it.
+using RouteView = BasicRoute<detail::Borrower<tickgate_route>>;
+
+template <class Handle> struct BasicRoute : Handle {
+    using Handle::get;
+    using Handle::Handle;
+
+    // The route for an order of this age, where the cost depends on it.
+    [[nodiscard]] auto aged(Duration age) const noexcept {
+        return RouteView(tickgate_route_aged(get(), detail::ns(age)));
+    }
 
     [[nodiscard]] bool allow(std::uint32_t n = 1) const noexcept {
         return tickgate_route_allow(get(), n);
@@ -206,7 +228,7 @@ struct Route : detail::Owner<tickgate_route, tickgate_route_free> {
         const tickgate_status code = tickgate_route_check(get(), n, &verdict);
         return {code, detail::view(verdict.limit), detail::duration(verdict.wait)};
     }
-    Result<Route> urgent(bool urgent = true) const noexcept {
+    auto urgent(bool urgent = true) const noexcept {
         return detail::produce<Route, tickgate_route *>(tickgate_route_urgent, get(), urgent);
     }
 

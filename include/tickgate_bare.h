@@ -52,6 +52,8 @@ typedef struct tickgate_bare_limit {
   uint32_t reserve;
   // What a token bucket gains per `period`.
   uint32_t refill;
+  // How many parts a unit has, from 1. Costs count parts.
+  uint32_t parts;
   // See the kinds.
   uint64_t period;
   // The longest time from admission to the venue counting the request.
@@ -66,6 +68,10 @@ typedef struct tickgate_bare_cost {
   uint32_t each;
   // Once for the request.
   uint32_t flat;
+  // If above 1, `each` is for every so many items, and any left over are free.
+  uint16_t per;
+  // Whether it is admitted when the limit is full, and runs it into debt.
+  bool forced;
 } tickgate_bare_cost;
 
 // A kind of request. `tickgate export` writes these from a policy, and ends them with a null name.

@@ -32,6 +32,8 @@ pub struct tickgate_bare_limit {
     reserve: u32,
     /// What a token bucket gains per `period`.
     refill: u32,
+    /// How many parts a unit has, from 1. Costs count parts.
+    parts: u32,
     /// See the kinds.
     period: u64,
     /// The longest time from admission to the venue counting the request.
@@ -52,7 +54,7 @@ impl tickgate_bare_limit {
             _ => return None,
         };
         let limit = Limit::new(name.to_str().ok()?, kind, self.size).with_reserve(self.reserve);
-        Some(limit.with_guard(Duration::from_nanos(self.guard)))
+        Some(limit.with_parts(self.parts).with_guard(Duration::from_nanos(self.guard)))
     }
 }
 

@@ -19,6 +19,10 @@ pub struct tickgate_bare_cost {
     each: u32,
     /// Once for the request.
     flat: u32,
+    /// If above 1, `each` is for every so many items, and any left over are free.
+    per: u16,
+    /// Whether it is admitted when the limit is full, and runs it into debt.
+    forced: bool,
 }
 
 /// A kind of request. `tickgate export` writes these from a policy, and ends them with a null name.
@@ -106,7 +110,7 @@ pub unsafe extern "C" fn tickgate_bare_route_init(
         };
         let found = costs.iter().map_while(|cost| {
             let counter = meters.iter().flatten().find(|meter| meter.limit == cost.limit)?;
-            Some(counter.meter.cost(cost.each, cost.flat))
+            Some(counter.meter.cost(cost.each, cost.flat).per(cost.per).forced(cost.forced))
         });
         let route = Route::new(found).ok()?.urgent(spec.urgent);
         (route.meters().count() == costs.len()).then_some(route)

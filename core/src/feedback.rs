@@ -9,7 +9,7 @@ use crate::{END_OF_TIME, Memory, Meter, Time, nanos};
 /// What a reply says about one of a permit's limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Feedback {
-    /// What the request cost there in the end, if not what it was charged.
+    /// The parts that the request cost there in the end, if not what it was charged.
     pub cost: Option<u32>,
     /// The venue's own count.
     pub report: Report,
@@ -75,10 +75,10 @@ impl<M: Memory> Meter<'_, M> {
         let in_reach = |reset: Reset| {
             reset.earliest <= now.saturating_add(self.spec.recovery) && reset.latest >= sent
         };
-        self.spec.rule.check_size(size, 0).is_ok()
+        self.spec.check_size(size, 0).is_ok()
             && report.remaining.is_none_or(|remaining| remaining <= size)
             // Venues that count refused requests report a little more than the size.
-            && report.used.is_none_or(|used| used / 2 <= size)
+            && report.used.is_none_or(|used| used / 2 <= size && used.checked_mul(self.parts()).is_some())
             && report.reset.is_none_or(in_reach)
     }
 
@@ -90,16 +90,15 @@ impl<M: Memory> Meter<'_, M> {
     /// Accounts for the reply to a request that stays charged `units`.
     pub(crate) fn settle(&self, units: u64, receipt: u64, sent: u64, report: Report, at: Moment) {
         // A venue that has counted less than this very request is speaking of something else.
-        let used = self.used_by(&report);
+        let used = self.used_by(&report).map(|used| self.in_parts(used));
         let believed = self.believes(&report, sent, at.now)
-            && used.is_none_or(|used| u64::from(used) >= units);
+            && used.is_none_or(|used| used + self.in_parts(1) > units);
         if let (true, Some(size)) = (believed, report.size) {
             self.adopt_size(size);
         }
-        let seen =
-            used.filter(|_| believed).map(|used| Seen { used: used.into(), reset: report.reset });
+        let seen = used.filter(|_| believed).map(|used| Seen { used, reset: report.reset });
         let lateness = at.now.saturating_sub(sent + self.spec.guard);
-        let answer = Answer { units, receipt, sent, lateness, size: self.size().into(), seen };
+        let answer = Answer { units, receipt, sent, lateness, size: self.capacity(), seen };
         // Replies come out of order, so none can say what a cap holds now.
         if !self.spec.is_cap && !self.was_cleared_since(sent) {
             with_counter!(&self.spec.rule, counter => counter.settle(self.state, answer, at));

@@ -19,7 +19,7 @@ pub struct Forecast<'a> {
 }
 
 impl<'a, M: Memory> Route<'a, M> {
-    /// The wait on each of [`meters`](Self::meters), if the units in `ahead` are admitted first.
+    /// The wait on each of [`meters`](Self::meters), if the parts in `ahead` are admitted first.
     pub fn forecast(
         &self,
         n: u32,
@@ -50,7 +50,7 @@ impl<M: Memory> Meter<'_, M> {
 
     /// How long a request can affect later ones; `None` for a plain cap.
     pub fn memory(&self) -> Option<Duration> {
-        let ns = self.time_for(self.size().into(), self.size().into());
+        let ns = self.time_for(self.capacity(), self.capacity());
         (ns != NEVER).then(|| Duration::from_nanos(ns + 2 * self.spec.guard))
     }
 

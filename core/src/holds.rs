@@ -10,7 +10,7 @@ use crate::{MAX_SPAN, Memory, Meter, Time, Word, nanos};
 const MOST_HOLDS: u64 = 1000;
 
 impl<M: Memory> Meter<'_, M> {
-    /// The usage, soonest to come free first. Slots that only a release can free are left out.
+    /// The usage in parts, soonest to come free first. Slots that only a release can free are left out.
     pub fn holds(&self, time: impl Time) -> impl Iterator<Item = (u64, Duration)> {
         let at = Moment::read(time);
         let used = move |now| with_counter!(&self.spec.rule, counter => counter.used(self.state, Moment { now, ..at }));
@@ -19,7 +19,7 @@ impl<M: Memory> Meter<'_, M> {
         let (mut left, mut now) = (if last == NEVER { 0 } else { used(at.now) }, at.now);
         let last = last.min(END_OF_TIME);
         core::iter::from_fn(move || {
-            let fewer = Ask { cost: 0, room: left.checked_sub(1)?.min(self.size().into()) };
+            let fewer = Ask { cost: 0, room: left.checked_sub(1)?.min(self.capacity()) };
             now = self.fits_at(fewer, Moment { now, ..at }).max(now + step).min(last.max(at.now));
             // Requests that come meanwhile must not keep this going.
             let after = if now >= last { 0 } else { used(now).min(left - 1) };
@@ -31,7 +31,7 @@ impl<M: Memory> Meter<'_, M> {
     /// Charges one of another meter's [`holds`](Self::holds); give them in order. It lasts no
     /// longer than a request made now would.
     pub fn hold(&self, units: u32, duration: Duration, time: impl Time) {
-        let (ask, at) = (Ask { cost: units.into(), room: self.size().into() }, Moment::read(time));
+        let (ask, at) = (Ask { cost: units.into(), room: self.capacity() }, Moment::read(time));
         if units > 0 && !duration.is_zero() {
             with_counter!(&self.spec.rule, counter => counter.hold(self.state, ask, nanos(duration), at));
         }
@@ -49,7 +49,7 @@ impl<M: Memory> Meter<'_, M> {
         };
         ends.into_iter().all(|word| word as u64 <= LATEST)
             && line.paused_until.get() <= END_OF_TIME
-            && self.spec.rule.check_size(self.size(), 0).is_ok()
+            && self.spec.check_size(self.size(), 0).is_ok()
     }
 
     /// Words that change when the usage or the pause does.

@@ -68,6 +68,9 @@ pub struct Limit<'a> {
     /// The longest time from admission to the venue counting the request, clock error included.
     /// `None` is a twentieth of the time to recover fully, between 20 ms and 1 s.
     pub guard: Option<Duration>,
+    /// How many parts a unit has, so that fractional costs are exact. A route's costs count parts;
+    /// sizes, reserves and usage count whole units.
+    pub parts: u32,
 }
 
 /// Why a limit or a route cannot be used.
@@ -82,6 +85,10 @@ pub enum LimitError {
     SlowBucket,
     #[error("the reserve ({reserve}) must be less than the size ({size}) and than 2^31 - 1")]
     Reserve { reserve: u32, size: u32 },
+    #[error("a limit holds at most 4294967295 of the smallest fraction that it is charged")]
+    TooFine,
+    #[error("a cap's slots are whole")]
+    FractionalCap,
     #[error("a clock window's guard must be less than half of its period")]
     WideGuard,
     #[error("a route must charge from 1 to {} limits", crate::MAX_COSTS)]
@@ -99,10 +106,10 @@ impl LimitError {
     pub const fn field(self) -> &'static str {
         match self {
             Self::Zero(field) | Self::TooLong(field) => field,
-            Self::SlowBucket => "size",
+            Self::SlowBucket | Self::TooFine => "size",
             Self::Reserve { .. } => "reserve",
             Self::WideGuard => "guard",
-            Self::Costs | Self::Repeated | Self::NotACap | Self::Impossible => "kind",
+            _ => "kind",
         }
     }
 }
@@ -110,7 +117,7 @@ impl LimitError {
 impl<'a> Limit<'a> {
     /// A limit with no reserve and the default guard.
     pub const fn new(name: &'a str, kind: Kind, size: u32) -> Self {
-        Self { name, kind, size, reserve: 0, guard: None }
+        Self { name, kind, size, reserve: 0, guard: None, parts: 1 }
     }
 
     /// A [`Kind::SlidingWindow`].
@@ -148,6 +155,11 @@ impl<'a> Limit<'a> {
         Self { reserve, ..self }
     }
 
+    /// The same limit with units of this many parts.
+    pub const fn with_parts(self, parts: u32) -> Self {
+        Self { parts, ..self }
+    }
+
     /// Says what is wrong with the limit, if anything.
     pub fn check(&self) -> Result<(), LimitError> {
         Rule::new(self, 0).map(drop)
@@ -182,11 +194,12 @@ impl<'a> Limit<'a> {
 
     /// How many words of ring the limit wants. They keep it exact up to a size of 4,000.
     pub const fn marks(&self) -> usize {
+        let parts = self.size.saturating_mul(self.parts);
         match self.kind {
             Kind::ClockWindow { .. } | Kind::TokenBucket { .. } | Kind::Cap { expires: None } => 0,
             // Twice the size, because a refunded request keeps its mark for a while.
-            _ if self.size as usize >= MAX_MARKS / 4 => MAX_MARKS,
-            _ => (2 * self.size as usize + SPARE_MARKS).next_power_of_two(),
+            _ if parts as usize >= MAX_MARKS / 4 => MAX_MARKS,
+            _ => (2 * parts as usize + SPARE_MARKS).next_power_of_two(),
         }
     }
 }

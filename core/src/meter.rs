@@ -26,7 +26,7 @@ impl<'a> Spec<'a> {
         match Rule::new(limit, marks) {
             Ok(rule) => Ok(Self {
                 rule,
-                sizing: Sizing { size: limit.size, reserve: limit.reserve },
+                sizing: Sizing { size: limit.size, reserve: limit.reserve, parts: limit.parts },
                 guard: nanos(limit.effective_guard()),
                 recovery: match (limit.kind, limit.recovery()) {
                     // A bucket's follows its size, which may change.
@@ -40,9 +40,8 @@ impl<'a> Spec<'a> {
         }
     }
 
-    /// The most that may be in use under the policy's own size and reserve.
-    pub const fn room(&self, urgent: bool) -> u32 {
-        self.sizing.room(urgent)
+    pub const fn check_size(&self, size: u32, reserve: u32) -> Result<(), LimitError> {
+        self.rule.check_size(size, reserve, self.sizing.parts)
     }
 }
 
@@ -92,7 +91,7 @@ impl<'a, M: Memory> Meter<'a, M> {
         self
     }
 
-    /// What a route pays here: `each` for every item of a request, and `flat` once.
+    /// What a route pays here, in parts: `each` for every item of a request, and `flat` once.
     pub fn cost(self, each: u32, flat: u32) -> Cost<'a, M> {
         Cost::new(self, each, flat)
     }
@@ -115,9 +114,10 @@ impl<'a, M: Memory> Meter<'a, M> {
     /// How much is in use. Looking charges nothing.
     pub fn usage(&self, time: impl Time) -> Usage {
         let at = Moment::read(time);
-        let Sizing { size, reserve } = self.sizing();
-        let all = Ask { cost: size.into(), room: size.into() };
+        let Sizing { size, reserve, .. } = self.sizing();
+        let all = Ask { cost: self.in_parts(size), room: self.in_parts(size) };
         let used = with_counter!(&self.spec.rule, counter => counter.used(self.state, at));
+        let used = self.in_units(used);
         Usage {
             size,
             reserve,
@@ -148,9 +148,12 @@ impl<'a, M: Memory> Meter<'a, M> {
 
     /// Charges `units` without asking. The limit may run into debt.
     pub fn charge(&self, units: u32, time: impl Time) {
-        let (ask, at) =
-            (Ask { cost: units.into(), room: self.sizing().size.into() }, Moment::read(time));
-        if units > 0 {
+        self.charge_parts(self.in_parts(units).min(u32::MAX.into()), Moment::read(time));
+    }
+
+    pub(crate) fn charge_parts(&self, parts: u64, at: Moment) {
+        if parts > 0 {
+            let ask = Ask { cost: parts, room: self.capacity() };
             with_counter!(&self.spec.rule, counter => counter.charge(self.state, ask, at));
         }
     }

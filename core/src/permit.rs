@@ -50,16 +50,17 @@ impl<'r, M: Memory> Permit<'r, M> {
 
     /// `n` of the request's items were left out: their cost goes back, and any flat cost stays.
     pub fn refund(&mut self, n: u32, time: impl Time) {
-        let n = n.min(self.items);
-        self.items -= n;
-        self.refund_each(time, |cost| u64::from(cost.each) * u64::from(n));
+        let (before, after) = (self.items, self.items.saturating_sub(n));
+        self.items = after;
+        self.refund_each(time, |cost| cost.units(before) - cost.units(after));
     }
 
     /// The request cost less on one limit: `units` go back there. Returns `false` if the route
     /// does not charge that limit.
     #[must_use]
     pub fn refund_to(&mut self, limit: &str, units: u32, time: impl Time) -> bool {
-        self.refund_each(time, |cost| if cost.meter.name() == limit { units.into() } else { 0 });
+        let units = |cost: &Cost<M>| if cost.meter.name() == limit { units } else { 0 };
+        self.refund_each(time, |cost| cost.meter.in_parts(units(cost)));
         self.route.meters().any(|meter| meter.name() == limit)
     }
 
@@ -91,7 +92,7 @@ impl<'r, M: Memory> Permit<'r, M> {
         for (position, mut charge) in self.charges().enumerate() {
             let (Feedback { cost, report }, meter) = (feedback(position), &charge.cost.meter);
             let cost = cost.map_or(charge.held(), u64::from);
-            meter.charge(cost.saturating_sub(charge.held()) as u32, at);
+            meter.charge_parts(cost.saturating_sub(charge.held()), at);
             charge.give_back(charge.held().saturating_sub(cost), at);
             meter.settle(charge.held(), charge.receipt, charge.admitted_at, report, at);
         }

@@ -17,7 +17,7 @@ pub enum Refusal<'a> {
     NeverFits {
         /// That limit.
         limit: &'a str,
-        /// What the request costs there.
+        /// What the request costs there, rounded up.
         cost: u64,
         /// The limit's size, less its reserve unless the route is urgent.
         room: u64,

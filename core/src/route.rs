@@ -1,10 +1,12 @@
 //! Admission: a request is charged to all of its limits, or to none.
 
+use core::num::NonZeroU16;
 use core::time::Duration;
 
 use heapless::Vec;
 
 use crate::kinds::{Ask, Counter, Refund, Rule, with_counter};
+use crate::sizing::Access;
 use crate::time::{END_OF_TIME, Moment, NEVER};
 use crate::{LimitError, Memory, Meter, Permit, Refusal, Time, Word};
 
@@ -15,29 +17,50 @@ pub const MAX_COSTS: usize = 8;
 #[derive(Clone, Copy)]
 #[repr(C)] // What admission reads comes first, to share cache lines.
 pub struct Cost<'a, M: Memory> {
-    pub(crate) each: u32,
+    each: u32,
     flat: u32,
     /// The room under the policy's own size and reserve.
     usual_room: u32,
-    urgent: bool,
+    /// How many items `each` pays for, if not one.
+    per: Option<NonZeroU16>,
+    access: Access,
     pub(crate) meter: Meter<'a, M>,
 }
 
 impl<'a, M: Memory> Cost<'a, M> {
     #[inline(always)]
     pub(crate) const fn new(meter: Meter<'a, M>, each: u32, flat: u32) -> Self {
-        Self { each, flat, usual_room: meter.spec.room(false), urgent: false, meter }
+        let access = Access { urgent: false, forced: false };
+        Self { each, flat, usual_room: meter.spec.sizing.room(access), per: None, access, meter }
+    }
+
+    /// For a request that the venue counts but never refuses: it is admitted when the limit is
+    /// full, and may run it into debt, up to sixteen times its size.
+    #[must_use]
+    pub fn forced(self, forced: bool) -> Self {
+        self.with_access(Access { forced, ..self.access })
+    }
+
+    fn with_access(self, access: Access) -> Self {
+        Self { access, usual_room: self.meter.spec.sizing.room(access), ..self }
+    }
+
+    /// Makes `each` the cost of every `items` items. Any that are left over are free.
+    #[must_use]
+    pub fn per(self, items: u16) -> Self {
+        Self { per: NonZeroU16::new(items).filter(|_| items > 1), ..self }
     }
 
     #[inline(always)]
     pub(crate) fn units(&self, n: u32) -> u64 {
+        let n = self.per.map_or(n, |per| n / u32::from(per.get()));
         u64::from(self.each) * u64::from(n) + u64::from(self.flat)
     }
 
     /// What `n` items ask for. Its cost may exceed its room.
     #[inline(always)]
     pub(crate) fn ask(&self, n: u32) -> Ask {
-        Ask { cost: self.units(n), room: self.meter.room(self.usual_room, self.urgent) }
+        Ask { cost: self.units(n), room: self.meter.room(self.usual_room, self.access) }
     }
 
     /// What `n` items ask for, unless the limit is paused or too small for them.
@@ -122,14 +145,14 @@ impl<'a, M: Memory> Route<'a, M> {
     #[must_use]
     pub fn urgent(mut self, urgent: bool) -> Self {
         for cost in &mut self.costs {
-            (cost.urgent, cost.usual_room) = (urgent, cost.meter.spec.room(urgent));
+            *cost = cost.with_access(Access { urgent, ..cost.access });
         }
         self
     }
 
     /// Whether the route may spend reserves.
     pub fn is_urgent(&self) -> bool {
-        self.costs.iter().any(|cost| cost.urgent)
+        self.costs.iter().any(|cost| cost.access.urgent)
     }
 
     /// The limits that it charges.
@@ -144,9 +167,9 @@ impl<'a, M: Memory> Route<'a, M> {
         }
     }
 
-    /// Each limit's name, and what a request of `n` items costs there.
-    pub fn costs(&self, n: u32) -> impl Iterator<Item = (&'a str, u64)> {
-        self.costs.iter().map(move |cost| (cost.meter.name(), cost.units(n)))
+    /// Each limit, and the parts that a request of `n` items costs there.
+    pub fn costs(&self, n: u32) -> impl Iterator<Item = (&Meter<'a, M>, u64)> {
+        self.costs.iter().map(move |cost| (&cost.meter, cost.units(n)))
     }
 
     /// Admits the request if it fits: the fastest form, with no receipt and no reason.
@@ -206,6 +229,7 @@ impl<'a, M: Memory> Route<'a, M> {
         self.costs.iter().try_for_each(|cost| match cost.ask(n) {
             Ask { cost: units, room } if units <= room => Ok(()),
             Ask { cost: units, room } => {
+                let [units, room] = [units, room].map(|parts| cost.meter.in_units(parts));
                 Err(Refusal::NeverFits { limit: cost.meter.name(), cost: units, room })
             }
         })

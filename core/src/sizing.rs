@@ -7,11 +7,22 @@ pub(crate) const MAX_RESERVE: u32 = (1 << 31) - 2;
 const SIZE_BITS: u32 = 33;
 const SIZE_FIELD: u64 = (1 << SIZE_BITS) - 1;
 
+/// How many times its size a forced request may fill a limit. A bucket's times still fit in 64 bits.
+const OVERDRAFT: u32 = 16;
+
+/// How far a route may fill its limits.
+#[derive(Clone, Copy)]
+pub(crate) struct Access {
+    pub urgent: bool,
+    pub forced: bool,
+}
+
 /// In the line: `reserve + 1:31 | size + 1:33`, where a zero field stands for the policy's value.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizing {
     pub size: u32,
     pub reserve: u32,
+    pub parts: u32,
 }
 
 impl Sizing {
@@ -21,13 +32,19 @@ impl Sizing {
         Self {
             size: or(bits & SIZE_FIELD, self.size),
             reserve: or(bits >> SIZE_BITS, self.reserve),
+            ..self
         }
     }
 
-    /// The most that may be in use after a request.
+    /// The most parts that may be in use after a request.
     #[inline(always)]
-    pub const fn room(self, urgent: bool) -> u32 {
-        if urgent { self.size } else { self.size.saturating_sub(self.reserve) }
+    pub const fn room(self, access: Access) -> u32 {
+        let units = match access {
+            Access { forced: true, .. } => self.size.saturating_mul(OVERDRAFT),
+            Access { urgent: true, .. } => self.size,
+            _ => self.size.saturating_sub(self.reserve),
+        };
+        units.saturating_mul(self.parts)
     }
 }
 
@@ -43,6 +60,25 @@ impl<M: Memory> Meter<'_, M> {
         self.sizing().size
     }
 
+    /// The size in force, in parts.
+    pub(crate) fn capacity(&self) -> u64 {
+        self.in_parts(self.size())
+    }
+
+    /// How many parts a unit has.
+    pub fn parts(&self) -> u32 {
+        self.spec.sizing.parts
+    }
+
+    pub(crate) fn in_parts(&self, units: u32) -> u64 {
+        u64::from(units) * u64::from(self.parts())
+    }
+
+    /// The whole units that `parts` take up.
+    pub(crate) fn in_units(&self, parts: u64) -> u64 {
+        parts.div_ceil(self.parts().max(1).into())
+    }
+
     /// Changes the size and keeps the usage. A venue's report can lower it, but not raise it.
     pub fn set_size(&self, size: u32) -> Result<(), LimitError> {
         self.check_size(size)?;
@@ -56,12 +92,12 @@ impl<M: Memory> Meter<'_, M> {
 
     /// Says whether [`set_size`](Self::set_size) would accept `size`.
     pub fn check_size(&self, size: u32) -> Result<(), LimitError> {
-        self.spec.rule.check_size(size, self.sizing().reserve)
+        self.spec.check_size(size, self.sizing().reserve)
     }
 
     /// Takes `size` as the venue's own figure, up to any that [`set_size`](Self::set_size) gave.
     pub fn adopt_size(&self, size: u32) {
-        if self.spec.rule.check_size(size.max(1), 0).is_err() {
+        if self.spec.check_size(size.max(1), 0).is_err() {
             return;
         }
         let word = &self.state.line.size_sources;
@@ -80,7 +116,7 @@ impl<M: Memory> Meter<'_, M> {
 
     /// Keeps `reserve` units for urgent routes.
     pub fn set_reserve(&self, reserve: u32) -> Result<(), LimitError> {
-        self.spec.rule.check_size(self.size(), reserve)?;
+        self.spec.check_size(self.size(), reserve)?;
         let field = (u64::from(reserve) + 1) << SIZE_BITS;
         self.state.line.sizing.change(|bits| Some(field | bits & SIZE_FIELD));
         Ok(())
@@ -103,10 +139,10 @@ impl<M: Memory> Meter<'_, M> {
 
     /// The most that may be in use now, given that the policy says `usual`.
     #[inline(always)]
-    pub(crate) fn room(&self, usual: u32, urgent: bool) -> u64 {
+    pub(crate) fn room(&self, usual: u32, access: Access) -> u64 {
         match self.state.line.sizing.get() {
             0 => usual.into(),
-            bits => self.spec.sizing.changed_by(bits).room(urgent).into(),
+            bits => self.spec.sizing.changed_by(bits).room(access).into(),
         }
     }
 }

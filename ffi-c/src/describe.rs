@@ -1,11 +1,10 @@
 //! What policies and routes say about themselves.
 
-use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use tickgate::Policy;
 
-use crate::args::{fill, nanos, output, required, slice, tickgate_name};
+use crate::args::{fill, nanos, output, required, tickgate_name, tickgate_text};
 use crate::form::either;
 use crate::policy::tickgate_policy;
 use crate::route::tickgate_route;
@@ -41,7 +40,7 @@ pub struct tickgate_cost {
     /// The limit's name.
     limit: tickgate_name,
     /// The cost.
-    units: u64,
+    units: f64,
 }
 
 /// Lists the presets.
@@ -132,7 +131,7 @@ pub unsafe extern "C" fn tickgate_route_costs(
     capacity: usize,
     out: Option<&mut MaybeUninit<usize>>,
 ) -> tickgate_status {
-    let row = |(limit, units): (&str, u64)| tickgate_cost { limit: limit.into(), units };
+    let row = |(limit, units): (&str, f64)| tickgate_cost { limit: limit.into(), units };
     guarded(|| {
         let costs: Vec<_> =
             either!(&required(route, "route")?.0, it => it.costs(n).map(row).collect());
@@ -141,30 +140,19 @@ pub unsafe extern "C" fn tickgate_route_costs(
     })
 }
 
-/// The number of items in a request with this body, by the policy's `items`; otherwise 1.
+/// Whether to read a reply's body in order to settle it, going by its `Content-Length` and
+/// `Content-Type`, which are optional.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tickgate_route_items(
-    route: Option<&tickgate_route>,
-    body: *const c_char,
-    body_length: usize,
-    out: Option<&mut MaybeUninit<u32>>,
-) -> tickgate_status {
-    let count = || {
-        // SAFETY: the caller gives the pointer with its length.
-        let body = unsafe { slice(body.cast(), body_length, "body")? };
-        Ok(either!(&required(route, "route")?.0, route => route.items(body))?)
-    };
-    guarded(|| output(out, count))
-}
-
-/// The longest body that settling a reply with this status has a use for.
-#[unsafe(no_mangle)]
-pub extern "C" fn tickgate_route_useful_body(
+pub extern "C" fn tickgate_route_wants_body(
     route: Option<&tickgate_route>,
     status: u16,
-    out: Option<&mut MaybeUninit<usize>>,
+    length: Option<&u64>,
+    content_type: tickgate_text,
+    out: Option<&mut MaybeUninit<bool>>,
 ) -> tickgate_status {
-    guarded(|| {
-        output(out, || Ok(either!(&required(route, "route")?.0, it => it.useful_body(status))))
-    })
+    let ask = || {
+        let (route, kind) = (required(route, "route")?, content_type.optional("content_type")?);
+        Ok(either!(&route.0, it => it.wants_body(status, length.copied(), kind.unwrap_or(""))))
+    };
+    guarded(|| output(out, ask))
 }

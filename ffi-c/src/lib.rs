@@ -12,6 +12,7 @@ mod clock;
 mod describe;
 mod form;
 mod limiter;
+mod lookup;
 mod permit;
 mod policy;
 mod reply;

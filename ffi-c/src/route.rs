@@ -3,9 +3,8 @@ use std::time::Duration;
 
 use tickgate::{Local, Refusal, Route};
 
-use crate::args::{nanos, output, required, tickgate_name, tickgate_text};
+use crate::args::{nanos, required, tickgate_name};
 use crate::form::{Either, either};
-use crate::limiter::tickgate_limiter;
 use crate::permit::tickgate_permit;
 use crate::status::{Failure, guarded, tickgate_status};
 
@@ -14,7 +13,22 @@ use crate::status::{Failure, guarded, tickgate_status};
 /// `n` is the number of items in a request, such as the orders in a batch. Admission takes no lock
 /// and allocates nothing. Each `_at` function takes a timestamp that the caller already has from
 /// the limiter's clock, and so saves reading it.
-pub struct tickgate_route(pub Either<Route, Route<Local>>);
+pub struct tickgate_route(pub Either<Route, Route<Local>>, pub Vec<tickgate_route>);
+
+impl From<Either<Route, Route<Local>>> for tickgate_route {
+    /// Makes a handle for each age as well, so that choosing one allocates nothing.
+    fn from(route: Either<Route, Route<Local>>) -> Self {
+        let aged = match &route {
+            Either::Atomic(it) => {
+                it.age_classes().map(|it| Either::Atomic(it.clone()).into()).collect()
+            }
+            Either::Local(it) => {
+                it.age_classes().map(|it| Either::Local(it.clone()).into()).collect()
+            }
+        };
+        Self(route, aged)
+    }
+}
 
 /// Whether and when a request fits.
 #[repr(C)]
@@ -23,70 +37,6 @@ pub struct tickgate_verdict {
     limit: tickgate_name,
     /// The exact wait, while nothing else happens, or `TICKGATE_FOREVER`.
     wait: u64,
-}
-
-/// Creates the route called `name`. `key` picks the instrument or connection, and is optional
-/// unless one of the route's limits is keyed.
-#[unsafe(no_mangle)]
-pub extern "C" fn tickgate_limiter_route(
-    limiter: Option<&tickgate_limiter>,
-    name: tickgate_text,
-    key: tickgate_text,
-    out: Option<&mut MaybeUninit<Box<tickgate_route>>>,
-) -> tickgate_status {
-    create(out, || {
-        let (name, key) = (name.required("name")?, key.optional("key")?);
-        Ok(either!(&required(limiter, "limiter")?.0, limiter => same limiter.route(name, key)?))
-    })
-}
-
-/// Creates the route of an HTTP request, from its method and its URL or path.
-#[unsafe(no_mangle)]
-pub extern "C" fn tickgate_limiter_route_for(
-    limiter: Option<&tickgate_limiter>,
-    method: tickgate_text,
-    url: tickgate_text,
-    key: tickgate_text,
-    out: Option<&mut MaybeUninit<Box<tickgate_route>>>,
-) -> tickgate_status {
-    create(out, || {
-        let (method, url) = (method.required("method")?, url.required("url")?);
-        let (limiter, key) = (required(limiter, "limiter")?, key.optional("key")?);
-        Ok(either!(&limiter.0, limiter => same limiter.route_for(method, url, key)?))
-    })
-}
-
-/// Creates a copy of `route` that may spend reserves, or may not, whatever the policy says.
-#[unsafe(no_mangle)]
-pub extern "C" fn tickgate_route_urgent(
-    route: Option<&tickgate_route>,
-    urgent: bool,
-    out: Option<&mut MaybeUninit<Box<tickgate_route>>>,
-) -> tickgate_status {
-    create(out, || Ok(either!(&required(route, "route")?.0, r => same r.clone().urgent(urgent))))
-}
-
-/// Creates a route on a sliding window of its own: at most `size` in any `period`.
-#[unsafe(no_mangle)]
-pub extern "C" fn tickgate_rate(
-    size: u32,
-    period: u64,
-    out: Option<&mut MaybeUninit<Box<tickgate_route>>>,
-) -> tickgate_status {
-    create(out, || Ok(Either::Atomic(tickgate::rate(size, Duration::from_nanos(period))?)))
-}
-
-fn create(
-    out: Option<&mut MaybeUninit<Box<tickgate_route>>>,
-    find: impl FnOnce() -> Result<Either<Route, Route<Local>>, Failure>,
-) -> tickgate_status {
-    guarded(|| output(out, || Ok(Box::new(tickgate_route(find()?)))))
-}
-
-/// Frees a route. Its permits must not be used afterwards.
-#[unsafe(no_mangle)]
-pub extern "C" fn tickgate_route_free(route: Option<Box<tickgate_route>>) {
-    drop(route);
 }
 
 /// Admits the request if it fits: the fastest form, with no receipt and no reason. Any error is

@@ -22,8 +22,10 @@ pub enum Error {
          the limiter with a label, such as account=\"main\""
     )]
     MissingAccount(String),
-    #[error("the body of {route:?} needs a list or a count at {pointer:?}, to say what it costs")]
-    NoItems { route: String, pointer: String },
+    #[error("{route:?} needs a list or a count at {items:?}, to say what it costs")]
+    NoItems { route: String, items: String },
+    #[error("this request to {0:?} charges more than eight budgets; use `routes_for`")]
+    ManyBudgets(String),
     #[error("the policy has no `[sub_accounts]`")]
     NoSubAccounts,
     #[error("the policy has no route {0:?}")]

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
-use crate::policy::{Condition, Field, Transport};
+use crate::policy::{Condition, Field, ReportDef, Transport};
 use crate::reply::{MAX_JSON_BYTES, SEARCHED_BYTES};
-use crate::{Error, Form, Route};
+use crate::{Form, Route};
 
 /// How a route's requests are signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,37 +16,26 @@ pub struct Signature<'r> {
 }
 
 impl<M: Form> Route<M> {
-    /// Whether the number of items in a request depends on its body.
-    pub fn counts_items(&self) -> bool {
-        self.def().items.is_some()
-    }
-
-    /// The number of items in a request with this body: the length of the list, or the number, that
-    /// the policy points to. It is 1 where the policy points to nothing.
-    pub fn items(&self, body: &[u8]) -> Result<u32, Error> {
-        let Some(pointer) = &self.def().items else { return Ok(1) };
-        let count = serde_json::from_slice(body).ok().and_then(|json: Value| {
-            match json.pointer(pointer)? {
-                Value::Array(items) => items.len().try_into().ok(),
-                other => other.as_u64()?.try_into().ok(),
-            }
-        });
-        count.ok_or_else(|| Error::NoItems { route: self.name().into(), pointer: pointer.clone() })
-    }
-
     /// How its requests are signed, if they can be.
     pub fn signature(&self) -> Option<Signature<'_>> {
         let def = self.limiter().policy().signature();
         let for_the_journey = (def.lasts / 2).min(Duration::from_secs(1));
-        let is_signed = def.routes.as_ref().is_none_or(|routes| routes.contains(&self.position));
-        is_signed.then(|| Signature {
+        def.routes.contains(self.position).then(|| Signature {
             longest_wait: def.lasts - for_the_journey,
             header: def.header.as_deref(),
         })
     }
 
+    /// Whether to read a reply's body in order to settle it, going by its `Content-Length` and
+    /// `Content-Type`. One that is long, or may never end, is left for the caller to stream.
+    pub fn wants_body(&self, status: u16, length: Option<u64>, content_type: &str) -> bool {
+        let useful = self.useful_body(status) as u64;
+        let is_json = content_type.starts_with("application/json");
+        useful > 0 && (status >= 400 || length.map_or(is_json, |it| (1..=useful).contains(&it)))
+    }
+
     /// The longest body that settling a reply with this status has a use for.
-    pub fn useful_body(&self, status: u16) -> usize {
+    fn useful_body(&self, status: u16) -> usize {
         let replies = self.limiter().policy().replies();
         let rules =
             replies.rules.iter().filter(|rule| rule.source.covers(Transport::Http, self.position));
@@ -67,8 +54,7 @@ impl<M: Form> Route<M> {
         });
         let mut reports =
             replies.reports.iter().filter(|it| it.source.covers(Transport::Http, self.position));
-        let by_reports =
-            reports.any(|report| report.fields().any(|field| matches!(field, Field::Json(_))));
+        let by_reports = self.price().rows.is_some() || reports.any(ReportDef::reads_json);
         by_rules.chain(by_reports.then_some(MAX_JSON_BYTES)).max().unwrap_or(0)
     }
 }

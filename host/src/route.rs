@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tickgate_core::{Atomic, Refusal, Route as Core, Time};
 
 use crate::connections::Connection;
-use crate::policy::RouteDef;
+use crate::policy::Price;
 use crate::{Clock, Form, Limiter, Permit};
 
 /// A kind of request, with its cost on each limit. Look it up once and use it many times.
@@ -23,6 +23,9 @@ pub struct Route<M: Form = Atomic> {
     /// Borrows from `limiter` and `_connection`; its lifetime is never handed out.
     core: Core<'static, M>,
     pub(crate) position: usize,
+    case: Option<usize>,
+    /// What it is instead for an order that has reached each age. The first that holds applies.
+    aged: Vec<(Duration, Self)>,
     /// The position in the policy of each of the route's meters.
     pub(crate) limits: SmallVec<[usize; 4]>,
     limiter: Limiter<M>,
@@ -34,7 +37,7 @@ impl<M: Form> Route<M> {
     /// `core` must borrow only from the tables of `limiter` and `connection`.
     pub(crate) unsafe fn new(
         core: Core<'_, M>,
-        position: usize,
+        (position, case): (usize, Option<usize>),
         limiter: Limiter<M>,
         connection: Option<Arc<Connection<M>>>,
     ) -> Self {
@@ -43,7 +46,38 @@ impl<M: Form> Route<M> {
         let limits =
             core.meters().flat_map(|meter| limiter.policy().position(meter.name())).collect();
         let clock = limiter.clock().clone();
-        Self { clock, core, position, limits, limiter, _connection: connection }
+        Self {
+            clock,
+            core,
+            position,
+            case,
+            aged: Vec::new(),
+            limits,
+            limiter,
+            _connection: connection,
+        }
+    }
+
+    pub(crate) fn with_ages(self, aged: Vec<(Duration, Self)>) -> Self {
+        Self { aged, ..self }
+    }
+
+    /// The route for an order of this age, where the cost depends on it. Count from the venue's
+    /// reply to the order or to its last amendment. Without an age, the order is taken to be new.
+    #[inline]
+    pub fn aged(&self, age: Duration) -> &Self {
+        self.age_class(age).map_or(self, |class| &self.aged[class].1)
+    }
+
+    /// The other routes that [`aged`](Self::aged) can give, for a wrapper to prepare.
+    pub fn age_classes(&self) -> impl Iterator<Item = &Self> {
+        self.aged.iter().map(|(_, route)| route)
+    }
+
+    /// Which of the [`age_classes`](Self::age_classes) applies, if any.
+    #[inline]
+    pub fn age_class(&self, age: Duration) -> Option<usize> {
+        self.aged.iter().position(|&(least, _)| age >= least)
     }
 
     /// Its name in the policy.
@@ -51,8 +85,8 @@ impl<M: Form> Route<M> {
         self.limiter.policy().routes().name(self.position)
     }
 
-    pub(crate) fn def(&self) -> &RouteDef {
-        &self.limiter.policy().routes().defs[self.position]
+    pub(crate) fn price(&self) -> &Price {
+        self.limiter.policy().routes().defs[self.position].price(self.case)
     }
 
     /// The limiter that it charges.
@@ -63,7 +97,8 @@ impl<M: Form> Route<M> {
     /// Lets the route spend reserves, or stops it, whatever the policy says.
     #[must_use]
     pub fn urgent(self, urgent: bool) -> Self {
-        Self { core: self.core.urgent(urgent), ..self }
+        let aged = self.aged.into_iter().map(|(age, route)| (age, route.urgent(urgent))).collect();
+        Self { core: self.core.urgent(urgent), aged, ..self }
     }
 
     /// Whether the route may spend reserves.
@@ -72,8 +107,9 @@ impl<M: Form> Route<M> {
     }
 
     /// Each limit's name, and what a request of `n` items costs there.
-    pub fn costs(&self, n: u32) -> impl Iterator<Item = (&str, u64)> {
-        self.core().costs(n)
+    pub fn costs(&self, n: u32) -> impl Iterator<Item = (&str, f64)> {
+        let costs = self.core().costs(n);
+        costs.map(|(meter, parts)| (meter.name(), parts as f64 / f64::from(meter.parts())))
     }
 
     /// Admits the request if it fits: the fastest form, with no receipt and no reason.

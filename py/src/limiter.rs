@@ -1,13 +1,14 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyTuple};
-use tickgate::{Observation, Options, Sharing};
+use tickgate::{Observation, Options, Request, Sharing};
 
 use crate::clock::ManualClock;
 use crate::convert::{Count, Label, Seconds, text};
 use crate::errors::OrRaise;
 use crate::policy::{Policy, table};
-use crate::route::Route;
+use crate::reply::Text;
+use crate::route::{Lookup, Route};
 use crate::session::Session;
 use crate::shared;
 
@@ -111,10 +112,19 @@ impl Limiter {
     /// Look a route up by name, once, to use it many times.
     ///
     /// `key` picks the instrument or connection where limits are keyed. `urgent` overrides whether
-    /// the route may spend reserves.
-    #[pyo3(signature = (name, key = None, urgent = None))]
-    fn route(&self, name: &str, key: Option<Label>, urgent: Option<bool>) -> PyResult<Route> {
-        Ok(Route::new(self.0.route(name, text(&key)).or_raise()?, key, urgent))
+    /// the route may spend reserves. Where the cost depends on parameters, give them as a query:
+    /// `"GET /api/v3/depth?limit=50"`. `age` is as for `Route.aged`.
+    #[pyo3(signature = (name, key = None, urgent = None, age = None))]
+    fn route(
+        &self,
+        name: String,
+        key: Option<Label>,
+        urgent: Option<bool>,
+        age: Option<Seconds>,
+    ) -> PyResult<Route> {
+        let (route, age) = (self.0.route(&name, text(&key)).or_raise()?, age.map(|age| age.0));
+        let route = age.map(|age| route.aged(age).clone()).unwrap_or(route);
+        Ok(Route::new(route, Some(Lookup { name, key: key.map(|key| key.0), age }), urgent))
     }
 
     /// Look a route up by an HTTP request's method and its URL or path.
@@ -126,7 +136,32 @@ impl Limiter {
         key: Option<Label>,
         urgent: Option<bool>,
     ) -> PyResult<Route> {
-        Ok(Route::new(self.0.route_for(method, url, text(&key)).or_raise()?, key, urgent))
+        let route = self.0.route_for(method, url, text(&key)).or_raise()?;
+        // The mark says that these are all of the parameters, even if there are none.
+        let name = [method, " ", url, if url.contains('?') { "" } else { "?" }].concat();
+        Ok(Route::new(route, Some(Lookup { name, key: key.map(|key| key.0), age: None }), urgent))
+    }
+
+    /// All that an HTTP request costs, with its `body`. Admit each route with an `n` of 1, and
+    /// release its permit after the reply. There is one, unless it charges over eight budgets.
+    #[pyo3(signature = (method, url, body = None, key = None, age = None))]
+    fn routes_for(
+        &self,
+        method: &str,
+        url: &str,
+        body: Option<Bound<PyAny>>,
+        key: Option<Label>,
+        age: Option<Seconds>,
+    ) -> PyResult<Vec<Route>> {
+        let (body, age) = (Text::of_body(body)?, age.map(|age| age.0));
+        let request = Request { method, url, body: body.as_ref(), key: text(&key), age };
+        let routes = self.0.routes_for(request).or_raise()?;
+        Ok(routes.into_iter().map(|route| Route::new(route, None, None)).collect())
+    }
+
+    /// Whether `routes_for` has a use for the body of such a request.
+    fn reads_body(&self, method: &str, url: &str) -> PyResult<bool> {
+        self.0.reads_body(method, url).or_raise()
     }
 
     /// The most that one urgent request could take from `limit` now, pauses aside.

@@ -126,6 +126,7 @@ fn is_duration(path: &[&str]) -> bool {
     match path {
         ["session", key] => !["ping", "token_for"].contains(key),
         ["limits", _, "period" | "guard" | "expires"] | ["backoff", _] => true,
+        ["signature", "lasts"] | ["replies", "[]", "lasts"] | [.., "cases", "[]", "age"] => true,
         ["reports" | "replies", "[]", "reset" | "wait", "unit"] => true,
         _ => false,
     }

@@ -1,14 +1,16 @@
 use std::sync::Arc;
+use std::time::Duration;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyTuple};
 use tickgate::Refusal;
 
-use crate::convert::{Count, Label, Seconds, seconds};
+use crate::convert::{Count, Seconds, seconds};
 use crate::errors::{OrRaise, Raise};
 use crate::limiter::Limiter;
 use crate::permit::{Permit, Spares};
-use crate::reply::Text;
 use crate::waiting;
 
 /// A kind of request, with its cost on each limit.
@@ -19,22 +21,35 @@ use crate::waiting;
 pub struct Route {
     found: Arc<Found>,
     spares: Spares,
+    /// An object for each of the route's age classes, made on first use.
+    aged: Vec<PyOnceLock<Py<Route>>>,
 }
 
-/// A route, and the key that it was looked up with.
 pub struct Found {
     pub route: tickgate::Route,
-    key: Option<String>,
+    lookup: Option<Lookup>,
+}
+
+/// What finds a route again, in another process.
+#[derive(Clone)]
+pub struct Lookup {
+    pub name: String,
+    pub key: Option<String>,
+    pub age: Option<Duration>,
 }
 
 impl Route {
-    pub fn new(route: tickgate::Route, key: Option<Label>, urgent: Option<bool>) -> Self {
-        let urgent = urgent.unwrap_or(route.is_urgent());
-        Self::of(Arc::new(Found { route: route.urgent(urgent), key: key.map(|key| key.0) }))
+    pub fn new(route: tickgate::Route, lookup: Option<Lookup>, urgent: Option<bool>) -> Self {
+        let route = match urgent {
+            Some(urgent) => route.urgent(urgent),
+            None => route,
+        };
+        Self::of(Arc::new(Found { route, lookup }))
     }
 
     pub fn of(found: Arc<Found>) -> Self {
-        Self { found, spares: Spares::new() }
+        let aged = found.route.age_classes().map(|_| PyOnceLock::new()).collect();
+        Self { found, spares: Spares::new(), aged }
     }
 
     /// # Safety
@@ -118,15 +133,17 @@ impl Route {
         Arc::as_ptr(&self.found).addr()
     }
 
-    /// The number of items in a request with this body, by the policy's `items`; otherwise 1.
-    fn items(&self, body: Option<Bound<PyAny>>) -> PyResult<u32> {
-        self.found.route.items(Text::of_body(body)?.as_ref()).or_raise()
-    }
-
-    /// Whether `items` depends on the body.
-    #[getter]
-    fn counts_items(&self) -> bool {
-        self.found.route.counts_items()
+    /// The route for an order that is so many seconds old, where the cost depends on it.
+    ///
+    /// Count from the venue's reply to the order or to its last amendment.
+    fn aged<'py>(this: Bound<'py, Self>, seconds: Seconds) -> PyResult<Bound<'py, Self>> {
+        let (py, Found { route, lookup }) = (this.py(), &*this.get().found);
+        let Some(class) = route.age_class(seconds.0) else { return Ok(this) };
+        let made = this.get().aged[class].get_or_try_init(py, || {
+            let lookup = lookup.clone().map(|it| Lookup { age: Some(seconds.0), ..it });
+            Py::new(py, Self::new(route.aged(seconds.0).clone(), lookup, None))
+        });
+        Ok(made?.bind(py).clone())
     }
 
     /// If its requests can be signed: the seconds that one may wait, and the header that shows it.
@@ -135,9 +152,10 @@ impl Route {
         self.found.route.signature().map(|it| (it.longest_wait.as_secs_f64(), it.header))
     }
 
-    /// The longest body that settling a reply with this status has a use for.
-    fn useful_body(&self, status: u16) -> usize {
-        self.found.route.useful_body(status)
+    /// Whether to read a reply's body in order to settle it, going by two of its headers.
+    fn wants_body(&self, status: u16, length: Option<&str>, content_type: Option<&str>) -> bool {
+        let length = length.and_then(|length| length.parse().ok());
+        self.found.route.wants_body(status, length, content_type.unwrap_or_default())
     }
 
     /// The seconds until the request fits; `inf` if only a release can help. Charges nothing.
@@ -152,10 +170,17 @@ impl Route {
         self.found.route.check(n.0).or_raise()
     }
 
-    /// What a request of `n` items costs on each limit.
+    /// What a request of `n` items costs on each limit, over all keys.
     #[pyo3(signature = (n = Count(1)), text_signature = "($self, n=1)")]
     fn costs<'py>(&self, py: Python<'py>, n: Count) -> PyResult<Bound<'py, PyDict>> {
-        self.found.route.costs(n.0).into_py_dict(py)
+        let costs = PyDict::new(py);
+        for (limit, units) in self.found.route.costs(n.0) {
+            match units + costs.get_item(limit)?.map_or(Ok(0.0), |other| other.extract())? {
+                whole if whole.fract() == 0.0 => costs.set_item(limit, whole as u64)?,
+                fraction => costs.set_item(limit, fraction)?,
+            }
+        }
+        Ok(costs)
     }
 
     /// Its name in the policy.
@@ -181,7 +206,13 @@ impl Route {
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
         let look_up = Bound::new(py, self.limiter())?.getattr("route")?;
-        Ok((look_up, (self.name(), &self.found.key, self.urgent()).into_pyobject(py)?))
+        let Some(Lookup { name, key, age }) = &self.found.lookup else {
+            return Err(PyTypeError::new_err(
+                "only a route of `route` or `route_for` can be pickled",
+            ));
+        };
+        let age = age.map(|age| age.as_secs_f64());
+        Ok((look_up, (name, key, self.urgent(), age).into_pyobject(py)?))
     }
 
     fn __repr__(&self) -> String {
@@ -195,6 +226,6 @@ impl Route {
 #[pyfunction]
 #[pyo3(signature = (size, per = None), text_signature = "(size, per=1.0)")]
 pub fn rate(size: Count, per: Option<Seconds>) -> PyResult<Route> {
-    let per = per.map_or(std::time::Duration::from_secs(1), |per| per.0);
+    let per = per.map_or(Duration::from_secs(1), |per| per.0);
     tickgate::rate(size.0, per).map(|route| Route::new(route, None, None)).or_raise()
 }

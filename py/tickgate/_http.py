@@ -4,12 +4,12 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from ._tickgate import Limiter, Permit, Route
 
 Request = TypeVar("Request")
+NeverSent = Callable[[BaseException], bool]
 
 NO_REPLY = 599
 """What a request is settled with when it may have reached the venue, but nothing came back."""
@@ -30,14 +30,14 @@ class Gate(Generic[Request]):
         self.first_seen: OrderedDict[str, float] = OrderedDict()
         self.lock = threading.Lock()
 
-    def route(self, request: Request, method: str, url: object) -> Route:
-        return self.limiter.route_for(method, str(url), self.key(request) if self.key else None)
+    def routes(self, request: Request, method: str, url: object, body: object) -> list[Route]:
+        return self.limiter.routes_for(method, str(url), body, self.key and self.key(request))
 
-    def patience(self, route: Route, headers: Mapping[str, Any]) -> float | None:
+    def patience(self, routes: list[Route], headers: Mapping[str, Any]) -> float | None:
         """The user's timeout, or less if the request's signature would not last."""
-        if route.signature is None:
+        if (signature := routes[0].signature) is None:
             return self.timeout
-        longest, header = route.signature
+        longest, header = signature
         if header is not None:
             if header not in headers:
                 return self.timeout
@@ -54,25 +54,81 @@ class Gate(Generic[Request]):
         return now - first
 
 
-def wants_body(permit: Permit, status: int, headers: Mapping[str, str]) -> bool:
-    """Whether to read a reply's body to settle it. A long one is left for the caller to stream."""
-    useful, length = permit.route.useful_body(status), headers.get("content-length", "")
-    if length.isdecimal():
-        return 0 < int(length) <= useful or (status >= 400 and useful > 0)
-    is_json = headers.get("content-type", "").startswith("application/json")
-    return useful > 0 and (status >= 400 or (is_json and useful >= 1 << 20))
+class Sending:
+    """A request's permits, as a block: it accounts for a request that ends without a reply.
 
-
-@contextmanager
-def sending(permit: Permit, never_sent: Callable[[BaseException], bool]) -> Iterator[None]:
-    """Accounts for a request that ends without a reply, and frees its cap slots in any case.
-
-    A client cannot see an order being funded, so a slot that it kept would stay taken.
+    Cap slots are freed in any case. A client cannot see an order being funded, so a slot that it
+    kept would stay taken.
     """
+
+    __slots__ = ("never_sent", "permits", "route")
+
+    def __init__(self, route: Route, permits: list[Permit], never_sent: NeverSent) -> None:
+        self.route, self.permits, self.never_sent = route, permits, never_sent
+
+    def wants_body(self, status: int, headers: Mapping[str, str]) -> bool:
+        length, kind = headers.get("content-length"), headers.get("content-type")
+        return self.route.wants_body(status, length, kind)
+
+    def settle(self, status: int, headers: Any = None, body: bytes | str | None = None) -> None:
+        for permit in self.permits:
+            permit.settle(status, headers, body)
+
+    def end(self, error: BaseException | None) -> None:
+        for permit in self.permits:
+            if error is not None:
+                permit.cancel() if self.never_sent(error) else permit.settle(NO_REPLY)
+            permit.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self.end(error)
+
+
+def _with_the_rest(first: Permit, routes: list[Route]) -> list[Permit]:
+    """Permits for all of `routes`, or none. A route that refuses is moved to the front.
+
+    Holding one permit while waiting for another would send the request long after its admission.
+    """
+    permits = [first]
     try:
-        yield
-    except BaseException as error:
-        permit.cancel() if never_sent(error) else permit.settle(NO_REPLY)
-        raise
+        for route in routes[1:]:
+            if (permit := route.try_acquire()) is None:
+                routes.insert(0, routes.pop(len(permits)))
+                return []
+            permits.append(permit)
+        return permits
     finally:
-        permit.release()
+        if len(permits) < len(routes):
+            for permit in permits:
+                permit.cancel()
+
+
+def _patiences(timeout: float | None) -> Iterator[float | None]:
+    """What is left of `timeout` at each attempt."""
+    start = time.monotonic()
+    yield timeout
+    while True:
+        yield timeout and max(0, start + timeout - time.monotonic())
+
+
+def admit_now(routes: list[Route], never_sent: NeverSent) -> Sending | None:
+    """Admits a request that need not wait."""
+    permit = routes[0]._try_unqueued(1, None) if len(routes) == 1 else None
+    return permit and Sending(routes[0], [permit], never_sent)
+
+
+def admit(routes: list[Route], timeout: float | None, never_sent: NeverSent) -> Sending:
+    left, permits = _patiences(timeout), list[Permit]()
+    while not permits:
+        permits = _with_the_rest(routes[0].acquire(1, next(left)), routes)
+    return Sending(routes[0], permits, never_sent)
+
+
+async def admit_async(routes: list[Route], timeout: float | None, never_sent: NeverSent) -> Sending:
+    left, permits = _patiences(timeout), list[Permit]()
+    while not permits:
+        permits = _with_the_rest(await routes[0].acquire_async(1, next(left)), routes)
+    return Sending(routes[0], permits, never_sent)

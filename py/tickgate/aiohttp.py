@@ -6,7 +6,7 @@ from collections.abc import Callable
 import aiohttp
 from aiohttp.base_protocol import BaseProtocol
 
-from ._http import Gate, sending, wants_body
+from ._http import Gate, admit_async
 from ._tickgate import Limiter
 
 
@@ -43,16 +43,17 @@ class Middleware:
     async def __call__(
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        route, n = self._gate.route(request, request.method, request.url), 1
-        if route.counts_items:
-            payload = request.body
-            n = route.items(payload if isinstance(payload, bytes) else await payload.as_bytes())
-        permit = await route.acquire_async(n, self._gate.patience(route, request.headers))
-        with sending(permit, _never_sent):
+        body: object = request.body
+        if isinstance(body, aiohttp.Payload):
+            is_needed = self._gate.limiter.reads_body(request.method, str(request.url))
+            body = await body.as_bytes() if is_needed else None
+        routes = self._gate.routes(request, request.method, request.url, body)
+        patience = self._gate.patience(routes, request.headers)
+        with await admit_async(routes, patience, _never_sent) as sending:
             response = await handler(request)
             try:
-                wanted = wants_body(permit, response.status, response.headers)
-                permit.settle(
+                wanted = sending.wants_body(response.status, response.headers)
+                sending.settle(
                     response.status, response.headers, await _peek(response) if wanted else b""
                 )
             except BaseException:

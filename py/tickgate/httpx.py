@@ -6,7 +6,7 @@ from typing import cast
 
 import httpx
 
-from ._http import Gate, sending, wants_body
+from ._http import Gate, admit, admit_async
 from ._tickgate import Limiter
 
 Key = Callable[[httpx.Request], str | int | None]
@@ -17,6 +17,12 @@ def _never_sent(error: BaseException) -> bool:
         httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | httpx.UnsupportedProtocol
     )
     return isinstance(error, unsent)
+
+
+def _is_worth_reading(gate: Gate[httpx.Request], request: httpx.Request) -> bool:
+    """A body that is streamed is read beforehand only if the cost depends on it."""
+    is_in_memory = isinstance(request.stream, httpx.ByteStream)
+    return is_in_memory or gate.limiter.reads_body(request.method, str(request.url))
 
 
 def _keep(response: httpx.Response, raw: bytes) -> bytes:
@@ -46,18 +52,17 @@ class Transport(httpx.BaseTransport):
         self._transport = transport or httpx.HTTPTransport()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        route = self._gate.route(request, request.method, request.url)
-        n = route.items(request.read()) if route.counts_items else 1
-        permit = route.acquire(n, self._gate.patience(route, request.headers))
-        with sending(permit, _never_sent):
+        body = request.read() if _is_worth_reading(self._gate, request) else None
+        routes = self._gate.routes(request, request.method, request.url, body)
+        with admit(routes, self._gate.patience(routes, request.headers), _never_sent) as sending:
             response, body = self._transport.handle_request(request), b""
-            if wants_body(permit, response.status_code, response.headers):
+            if sending.wants_body(response.status_code, response.headers):
                 stream = cast(httpx.SyncByteStream, response.stream)
                 try:
                     body = _keep(response, b"".join(stream))
                 finally:
                     stream.close()
-            permit.settle(response.status_code, response.headers.raw, body)
+            sending.settle(response.status_code, response.headers.raw, body)
         return response
 
     def close(self) -> None:
@@ -79,18 +84,18 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         self._transport = transport or httpx.AsyncHTTPTransport()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        route = self._gate.route(request, request.method, request.url)
-        n = route.items(await request.aread()) if route.counts_items else 1
-        permit = await route.acquire_async(n, self._gate.patience(route, request.headers))
-        with sending(permit, _never_sent):
+        body = await request.aread() if _is_worth_reading(self._gate, request) else None
+        routes = self._gate.routes(request, request.method, request.url, body)
+        patience = self._gate.patience(routes, request.headers)
+        with await admit_async(routes, patience, _never_sent) as sending:
             response, body = await self._transport.handle_async_request(request), b""
-            if wants_body(permit, response.status_code, response.headers):
+            if sending.wants_body(response.status_code, response.headers):
                 stream = cast(httpx.AsyncByteStream, response.stream)
                 try:
                     body = _keep(response, b"".join([chunk async for chunk in stream]))
                 finally:
                     await stream.aclose()
-            permit.settle(response.status_code, response.headers.raw, body)
+            sending.settle(response.status_code, response.headers.raw, body)
         return response
 
     async def aclose(self) -> None:

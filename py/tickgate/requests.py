@@ -11,8 +11,8 @@ from requests.adapters import HTTPAdapter
 from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, MaxRetryError
 
-from ._http import NO_REPLY, Gate, sending, wants_body
-from ._tickgate import Limiter, Permit
+from ._http import Gate, Sending, admit
+from ._tickgate import Limiter
 from .errors import TickgateError
 
 
@@ -28,27 +28,24 @@ def _never_sent(error: BaseException | None) -> bool:
 class _Attempts:
     """The permits of one request, which urllib3 may send several times."""
 
-    def __init__(self, admit: Callable[[], Permit], stack: ExitStack) -> None:
+    def __init__(self, admit: Callable[[], Sending], stack: ExitStack) -> None:
         self.admit, self.stack = admit, stack
         self.next()
 
     def next(self) -> None:
-        self.permit = self.admit()
-        self.stack.enter_context(sending(self.permit, _never_sent))
+        self.sending = self.stack.enter_context(self.admit())
 
     def failed(self, response: BaseHTTPResponse | None, error: Exception | None) -> None:
         """Settles an attempt whose reply the caller will never see."""
         if response is not None:
             body = b""
             try:
-                if wants_body(self.permit, response.status, response.headers):
+                if self.sending.wants_body(response.status, response.headers):
                     body = response.read(decode_content=True)
             except HTTPError:
                 pass  # The status and the headers still count.
-            self.permit.settle(response.status, response.headers, body)
-        else:
-            self.permit.cancel() if _never_sent(error) else self.permit.settle(NO_REPLY)
-        self.permit.release()
+            self.sending.settle(response.status, response.headers, body)
+        self.sending.end(error)
 
 
 _attempts: ContextVar[_Attempts] = ContextVar("tickgate_attempts")
@@ -104,11 +101,12 @@ class Adapter(HTTPAdapter):
     def send(
         self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
     ) -> requests.Response:
-        route = self._gate.route(request, request.method or "GET", request.url)
-        n = route.items(request.body) if route.counts_items else 1
+        body = request.body if isinstance(request.body, str | bytes) else None
+        routes = self._gate.routes(request, request.method or "GET", request.url, body)
         with ExitStack() as stack:
             attempts = _Attempts(
-                lambda: route.acquire(n, self._gate.patience(route, request.headers)), stack
+                lambda: admit(routes, self._gate.patience(routes, request.headers), _never_sent),
+                stack,
             )
             stack.callback(_attempts.reset, _attempts.set(attempts))
             try:
@@ -118,8 +116,8 @@ class Adapter(HTTPAdapter):
                 if error.args and isinstance(error.args[0], TickgateError):
                     raise error.args[0] from None
                 raise
-            permit, status, headers = attempts.permit, response.status_code, response.headers
-            permit.settle(
-                status, headers, response.content if wants_body(permit, status, headers) else b""
+            sending, status, headers = attempts.sending, response.status_code, response.headers
+            sending.settle(
+                status, headers, response.content if sending.wants_body(status, headers) else b""
             )
         return response

@@ -24,6 +24,26 @@ static void tickets(void) {
     tickgate_limiter_free(limiter);
 }
 
+static double first_cost(const tickgate_route *route, uint32_t n) {
+    tickgate_cost cost;
+    size_t count;
+    OK(tickgate_route_costs(route, n, &cost, 1, &count));
+    return cost.units;
+}
+
+static void ages_and_fractions(void) {
+    tickgate_limiter *limiter = open_venue("kraken", NULL, false);
+    tickgate_route *cancel, *batch;
+    OK(tickgate_limiter_route(limiter, "ws.cancel_order", "BTC/USD", &cancel));
+    OK(tickgate_limiter_route(limiter, "ws.batch_add", "BTC/USD", &batch));
+    CHECK(first_cost(tickgate_route_aged(cancel, 4 * SECOND), 1) == 8);
+    CHECK(first_cost(tickgate_route_aged(cancel, 36 * SECOND), 1) == 4);
+    CHECK(first_cost(batch, 3) == 1.5 && tickgate_route_aged(NULL, 0) == NULL);
+    tickgate_route_free(cancel);
+    tickgate_route_free(batch);
+    tickgate_limiter_free(limiter);
+}
+
 int main(void) {
     tickgate_policy *policy;
     tickgate_policy_info info;
@@ -47,17 +67,19 @@ int main(void) {
     tickgate_route *order;
     tickgate_route_info route;
     tickgate_cost costs[2];
-    uint32_t n;
-    OK(tickgate_limiter_route(limiter, "POST /api/v1/order", NULL, &order));
+    bool is_wanted;
+    const tickgate_request request = {"POST", "/api/v1/order", body, sizeof body - 1, NULL, NULL};
+    OK(tickgate_limiter_routes_for(limiter, &request, &order, 1, &count));
+    CHECK(count == 1);
     OK(tickgate_route_describe(order, &route));
     CHECK(!route.is_urgent && route.longest_signed_wait == 4 * SECOND);
-    OK(tickgate_route_items(order, body, sizeof body - 1, &n));
-    OK(tickgate_route_costs(order, n, costs, 2, &count));
+    OK(tickgate_route_costs(order, 1, costs, 2, &count));
     CHECK(count == 2 && IS(costs[0].limit, "actions") && costs[0].units == 3);
-    OK(tickgate_route_useful_body(order, 200, &count));
-    CHECK(count == 0);
+    OK(tickgate_route_wants_body(order, 200, NULL, "application/json", &is_wanted));
+    CHECK(!is_wanted);
     tickgate_route_free(order);
     tickgate_limiter_free(limiter);
     tickets();
+    ages_and_fractions();
     return 0;
 }

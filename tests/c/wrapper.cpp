@@ -41,6 +41,9 @@ int main() {
     CHECK(limiter.resume() && limiter.set_size("actions", 9) && limiter.charge("actions", 9));
     CHECK(!order.allow(1, *limiter.now()) && limiter.pause(1s) && !limiter.release("actions", 1));
 
+    Route cancel = *Limiter::open(*Policy::venue("kraken"), options)->route("ws.cancel_order", "A");
+    CHECK(!cancel.allow(8) && cancel.aged(7s).allow(8));
+
     Session session = *limiter.session("ws.connect", "a");
     CHECK(session.poll()->wait == 1s && clock.advance(1s));
     CHECK(session.poll()->action == TICKGATE_CONNECT);

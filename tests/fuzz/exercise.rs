@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use tickgate::{Limiter, ManualClock, Options, Policy, Refusal, SharedBudget};
+use tickgate::{Limiter, ManualClock, Options, Policy, Refusal, Request, SharedBudget};
 
 const START: u64 = 1_800_000_000_000_000_000;
 
@@ -30,11 +30,12 @@ pub fn policy(input: &[u8]) {
 
 /// No reply makes a limiter fail, or gives a wait with an answer that was no refusal.
 ///
-/// An input is a byte each for the venue and the route, a line with the status (none for a
+/// An input is a line with the venue, a byte for the route, a line with the status (none for a
 /// WebSocket message), lines of `name:value`, an empty line and the body.
 pub fn reply(input: &[u8]) {
-    let [venue, route, rest @ ..] = input else { return };
-    let policy = &VENUES[usize::from(*venue) % VENUES.len()];
+    let after_name = |policy: &Policy| input.strip_prefix(policy.name()?.as_bytes());
+    let found = VENUES.iter().find_map(|policy| Some((policy, after_name(policy)?)));
+    let Some((policy, [b'\n', route, rest @ ..])) = found else { return };
     let name =
         policy.route_names().nth(usize::from(*route) % policy.route_names().count()).unwrap();
     let clock = ManualClock::new(START).unwrap();
@@ -51,6 +52,9 @@ pub fn reply(input: &[u8]) {
     });
     let headers: Vec<_> = headers.collect();
     let body = lines.collect::<Vec<_>>().join(&b'\n');
+    if let Some((method, url)) = name.split_once(' ') {
+        let _ = limiter.routes_for(Request { method, url, body: &body, ..Request::default() });
+    }
     let outcome = match status {
         Some(status) => permit.settle(status, headers, body),
         None => permit.settle_message(body),

@@ -55,7 +55,7 @@ def serve(answer):
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_POST = do_DELETE = handle_request
+        do_GET = do_POST = do_PUT = do_DELETE = handle_request
 
         def log_message(self, *_):
             pass

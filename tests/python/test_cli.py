@@ -82,5 +82,5 @@ def test_a_preset_can_be_shown_edited_and_checked(tmp_path):
     path.write_text(cli("show", "bulk"))
     assert "7 limits" in cli("check", path)
     path.write_text(path.read_text().replace("size = 150", "size = 0"))
-    assert "line 9: limits.requests.size: must be above zero" in cli("check", path, succeeds=False)
+    assert "line 10: limits.requests.size: must be above zero" in cli("check", path, succeeds=False)
     assert "missing.toml" in cli("check", "missing.toml", succeeds=False)

@@ -47,6 +47,11 @@ def test_toml(text):
     assert tickgate.Policy.from_toml(text).routes
 
 
+def test_the_page_of_presets_is_up_to_date():
+    made = subprocess.check_output([sys.executable, ROOT / "docs/presets.py"], encoding="utf-8")
+    assert made == (ROOT / "docs/presets.md").read_text("utf-8"), "run `make presets`"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links(page):
     targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())

@@ -38,10 +38,10 @@ fn a_path_on_two_hosts_needs_its_host() {
         Err(Error::AmbiguousRoute { .. })
     ));
     assert!(
-        rig.route("DELETE api-futures.kucoin.com/api/v1/orders").costs(1).eq([("futures", 800)])
+        rig.route("DELETE api-futures.kucoin.com/api/v1/orders").costs(1).eq([("futures", 800.0)])
     );
-    assert!(rig.route("GET /api/v1/hf/orders/{id}").costs(1).eq([("spot", 2)]));
-    assert!(rig.route("GET https://api.kucoin.com/api/v1/orders").costs(1).eq([("spot", 2)]));
+    assert!(rig.route("GET /api/v1/hf/orders/{id}").costs(1).eq([("spot", 2.0)]));
+    assert!(rig.route("GET https://api.kucoin.com/api/v1/orders").costs(1).eq([("spot", 2.0)]));
 }
 
 #[test]

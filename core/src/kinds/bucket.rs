@@ -81,7 +81,7 @@ impl Ticks for u128 {
 }
 
 impl<T> Bucket<T> {
-    /// Every size passes this check, so a time plus a bucketful of tokens cannot overflow.
+    /// Every size passes this check, so a time plus a forced request's room cannot overflow.
     pub const fn fills_in_time(&self, size: u32) -> bool {
         size as u128 * self.ticks_per_token.get() as u128
             <= nanos(MAX_SPAN) as u128 * self.ticks_per_ns.get() as u128

@@ -20,6 +20,8 @@ pub use marks::MAX_MARKS;
 pub(crate) use marks::SPARE_MARKS;
 use {anchored::Anchored, clock_window::ClockWindow, log::Log};
 
+/// Kinds know nothing of fractions: their units are a limit's parts.
+///
 /// A request for `cost` units, when at most `room` may be in use. `cost <= room <= u32::MAX`.
 #[derive(Clone, Copy)]
 pub(crate) struct Ask {
@@ -147,6 +149,8 @@ impl Rule<'_> {
             return Err(LimitError::TooLong("guard"));
         }
         let rule = match limit.kind {
+            _ if limit.parts == 0 => return Err(LimitError::Zero("parts")),
+            Kind::Cap { .. } if limit.parts > 1 => return Err(LimitError::FractionalCap),
             Kind::AnchoredWindow { period } => {
                 Self::Anchored(Anchored::new(checked!(span("period", period)), guard, marks))
             }
@@ -158,22 +162,25 @@ impl Rule<'_> {
                 guard
             ))),
             Kind::TokenBucket { refill: 0, .. } => return Err(LimitError::Zero("refill")),
-            Kind::TokenBucket { refill, period } => {
-                bucket::rule(refill as u64, checked!(span("period", period)), guard)
-            }
+            Kind::TokenBucket { refill, period } => bucket::rule(
+                refill as u64 * limit.parts as u64,
+                checked!(span("period", period)),
+                guard,
+            ),
             Kind::Cap { expires: Some(expires) } => {
                 Self::Log(Log::sliding(checked!(span("expires", expires)), marks))
             }
             Kind::Cap { expires: None } => Self::Cap(Cap(None)),
         };
-        checked!(rule.check_size(limit.size, limit.reserve));
+        checked!(rule.check_size(limit.size, limit.reserve, limit.parts));
         Ok(rule)
     }
 
-    pub const fn check_size(&self, size: u32, reserve: u32) -> Result<(), LimitError> {
+    pub const fn check_size(&self, size: u32, reserve: u32, parts: u32) -> Result<(), LimitError> {
+        let Some(capacity) = size.checked_mul(parts) else { return Err(LimitError::TooFine) };
         let fills_in_time = match self {
-            Self::Bucket(bucket) => bucket.fills_in_time(size),
-            Self::FineBucket(bucket) => bucket.fills_in_time(size),
+            Self::Bucket(bucket) => bucket.fills_in_time(capacity),
+            Self::FineBucket(bucket) => bucket.fills_in_time(capacity),
             _ => true,
         };
         if size == 0 {

@@ -1,6 +1,7 @@
 //! A policy at work: its state, its clock, and the routes that charge it.
 
 mod controls;
+mod lookup;
 mod options;
 
 use std::hash::{BuildHasher, RandomState};
@@ -8,13 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tickgate_core::{Atomic, Limit, Meter};
 
 use crate::connections::{Connection, Connections};
 use crate::table::{Table, hash};
 use crate::{Clock, Error, Form, Policy, Route, Scope};
 pub use controls::{Observation, Snapshot};
+pub use lookup::Request;
 use options::Home;
 pub use options::{Options, Sharing};
 
@@ -93,17 +94,6 @@ impl<M: Form> Limiter<M> {
         &self.0.clock
     }
 
-    /// Looks a route up by name. `key` picks the instrument or connection where limits are keyed,
-    /// and is ignored elsewhere.
-    pub fn route(&self, name: &str, key: Option<&str>) -> Result<Route<M>, Error> {
-        self.bind(self.policy().routes().by_name(name)?, key)
-    }
-
-    /// Looks a route up by an HTTP request's method and its URL or path.
-    pub fn route_for(&self, method: &str, url: &str, key: Option<&str>) -> Result<Route<M>, Error> {
-        self.bind(self.policy().routes().by_url(method, url)?, key)
-    }
-
     /// A number that varies jitter.
     pub(crate) fn draw(&self) -> u64 {
         match &self.0.seeded {
@@ -117,31 +107,16 @@ impl<M: Form> Limiter<M> {
         (!self.policy().def(limit).needs_key()).then(|| self.0.tables[limit].meter())
     }
 
-    pub(crate) fn bind(&self, route: usize, key: Option<&str>) -> Result<Route<M>, Error> {
-        let def = &self.policy().routes().defs[route];
-        let connection = self.connection_for(def.costs.iter().map(|cost| cost.limit), key)?;
-        let costs = def.costs.iter().map(|cost| {
-            Ok(self.meter(cost.limit, key, connection.as_deref())?.cost(cost.each, cost.flat))
-        });
-        let costs = costs.collect::<Result<SmallVec<[_; 4]>, Error>>()?;
-        let core = tickgate_core::Route::new(costs).expect("the policy was checked");
-        // SAFETY: `core` borrows only from the tables of this limiter and of this connection.
-        Ok(unsafe { Route::new(core.urgent(def.urgent), route, self.clone(), connection.clone()) })
-    }
-
-    /// Checks that there is a key if `limits` need one, and opens its connection if they have one.
+    /// Opens the connection called `key`, if one of `limits` is counted per connection.
     fn connection_for(
         &self,
         mut limits: impl Iterator<Item = usize>,
         key: Option<&str>,
     ) -> Result<Option<Arc<Connection<M>>>, Error> {
-        let Some(limit) = limits.find(|&limit| self.policy().def(limit).needs_key()) else {
-            return Ok(None);
-        };
+        let Some(limit) = limits.find(|&limit| self.per_connection(limit)) else { return Ok(None) };
         let key = self.required(limit, key)?;
         let patterns = self.0.tables.iter().enumerate().filter(|&(at, _)| self.per_connection(at));
-        let open = || self.connections().open(key, patterns, self.clock());
-        self.per_connection(limit).then(open).transpose()
+        self.connections().open(key, patterns, self.clock()).map(Some)
     }
 
     /// The meter that a request charges, given what [`connection_for`](Self::connection_for) gave.
@@ -152,15 +127,17 @@ impl<M: Form> Limiter<M> {
         connection: Option<&'m Connection<M>>,
     ) -> Result<Meter<'m, M>, Error> {
         let (table, def) = (&self.0.tables[self.available(limit)?], self.policy().def(limit));
-        match (connection.and_then(|connection| connection.meter(limit)), key) {
-            (Some(meter), _) => Ok(meter),
-            (None, Some(key)) if def.keys > 0 => {
-                table.claim(hash(key)).map_err(|cause| match self.0.home.group(def.scope) {
-                    Some(group) => group.room_error(cause).into(),
-                    None => Error::Memory(cause),
+        match connection.and_then(|connection| connection.meter(limit)) {
+            Some(meter) => Ok(meter),
+            None if def.keys > 0 => {
+                table.claim(hash(self.required(limit, key)?)).map_err(|cause| {
+                    match self.0.home.group(def.scope) {
+                        Some(group) => group.room_error(cause).into(),
+                        None => Error::Memory(cause),
+                    }
                 })
             }
-            (None, _) => Ok(table.meter()),
+            None => Ok(table.meter()),
         }
     }
 

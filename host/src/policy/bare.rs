@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use tickgate_core::{Limit, nanos};
 
-use super::Policy;
+use super::{CostDef, Policy, Price};
 
 /// A C string literal. Octal escapes keep any text from ending it, or from forming a trigraph.
 fn literal(text: &str) -> String {
@@ -17,7 +17,7 @@ fn literal(text: &str) -> String {
 
 impl Policy {
     /// The limits and routes as constants for `tickgate_bare.h`, in the arrays `tickgate_limits`
-    /// and `tickgate_routes`. Rules for replies are left out.
+    /// and `tickgate_routes`. A route's cases follow it as `NAME #1` and so on. Rules for replies are left out.
     pub fn to_c(&self) -> String {
         let mut c = String::new();
         self.write_c(&mut c).expect("a string takes any text");
@@ -31,21 +31,27 @@ impl Policy {
         )?;
         writeln!(c, "static const tickgate_bare_limit tickgate_limits[] = {{")?;
         for limit in self.limits() {
-            let Limit { name, size, reserve, .. } = limit;
+            let Limit { name, size, reserve, parts, .. } = limit;
             let kind = limit.kind.name().replace('-', "_").to_uppercase();
             let (period, refill) = (limit.kind.period(), limit.kind.refill().unwrap_or(0));
             let (period, guard) = (period.map_or(0, nanos), nanos(limit.effective_guard()));
-            let numbers = format!("{size}u, {reserve}u, {refill}u, {period}ull, {guard}ull");
+            let numbers =
+                format!("{size}u, {reserve}u, {refill}u, {parts}u, {period}ull, {guard}ull");
             writeln!(c, "    {{{}, TICKGATE_BARE_{kind}, {numbers}}},", literal(name))?;
         }
         writeln!(c, "}};\n\nstatic const tickgate_bare_spec tickgate_routes[] = {{")?;
         for (name, route) in &self.routes().defs {
-            let costs = route.costs.iter().map(|cost| {
-                format!("{{&tickgate_limits[{}], {}u, {}u}}", cost.limit, cost.each, cost.flat)
-            });
-            let (costs, count) = (costs.collect::<Vec<_>>().join(", "), route.costs.len());
-            let costs = format!("(const tickgate_bare_cost[]){{{costs}}}, {count}");
-            writeln!(c, "    {{{}, {}, {costs}}},", literal(name), route.urgent)?;
+            for (case, price) in route.prices().enumerate() {
+                let name = if case > 0 { &format!("{name} #{case}") } else { name };
+                let costs = price.costs.iter().map(|&cost| {
+                    let CostDef { limit, each, flat } = price.terms(cost, None);
+                    let Price { per, forced, .. } = price;
+                    format!("{{&tickgate_limits[{limit}], {each}u, {flat}u, {per}u, {forced}}}")
+                });
+                let (costs, count) = (costs.collect::<Vec<_>>().join(", "), price.costs.len());
+                let costs = format!("(const tickgate_bare_cost[]){{{costs}}}, {count}");
+                writeln!(c, "    {{{}, {}, {costs}}},", literal(name), price.urgent)?;
+            }
         }
         writeln!(c, "    {{NULL, false, NULL, 0}},\n}};")
     }

@@ -1,5 +1,7 @@
 //! Checks that every part of a policy file has to pass.
 
+use wildmatch::WildMatch;
+
 use super::PolicyError;
 use super::file::Table;
 
@@ -28,6 +30,25 @@ pub(super) fn limit<T>(limits: &Table<T>, name: &str) -> Checked<usize> {
     limits.get_index_of(name).ok_or_else(|| {
         PolicyError::new(&[], format!("no limit is called {name:?}; there are: {}", names(limits)))
     })
+}
+
+/// The positions of the limits called `names`, in which `*` stands for any text.
+pub(super) fn limits<T>(limits: &Table<T>, names: &[String]) -> Checked<Vec<usize>> {
+    Ok(list(names, |name| matching(limits, name, || limit(limits, name)))?.concat())
+}
+
+/// The entry that has this name, or all that it is a pattern for, or what `otherwise` finds.
+pub(super) fn matching<T>(
+    table: &Table<T>,
+    name: &str,
+    otherwise: impl FnOnce() -> Checked<usize>,
+) -> Checked<Vec<usize>> {
+    let mut found = Vec::from_iter(table.get_index_of(name));
+    if found.is_empty() {
+        let pattern = WildMatch::new(name);
+        found.extend(table.keys().enumerate().filter(|it| pattern.matches(it.1)).map(|it| it.0));
+    }
+    if found.is_empty() { Ok(vec![otherwise()?]) } else { Ok(found) }
 }
 
 pub(super) fn names<T>(table: &Table<T>) -> String {

@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::PolicyError;
 use super::check::{self, Checked, Under};
-use super::file::Span;
+use super::routes::RouteSet;
+use super::values::Span;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { header = "X-Used" }"#)]
@@ -31,14 +32,12 @@ pub(crate) enum Transport {
 /// Which replies an entry is about.
 pub(crate) struct Source {
     pub transport: Option<Transport>,
-    /// Empty for all.
-    pub routes: Vec<usize>,
+    pub routes: RouteSet,
 }
 
 impl Source {
     pub fn covers(&self, transport: Transport, route: usize) -> bool {
-        self.transport.is_none_or(|only| only == transport)
-            && (self.routes.is_empty() || self.routes.contains(&route))
+        self.transport.is_none_or(|only| only == transport) && self.routes.contains(route)
     }
 }
 

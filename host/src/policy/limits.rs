@@ -1,11 +1,14 @@
 //! A policy's limits.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
+use num_integer::Integer;
 use tickgate_core::{Kind, Limit, Share};
 
 use super::check::{self, Checked, Under};
-use super::file::{Count, KindName, LimitEntry, ShareEntry, Table};
+use super::file::{KindName, LimitEntry, PolicyFile, ShareEntry, Table};
+use super::values::{Amount, Count};
 use super::{PolicyError, Scope};
 
 const MAX_LIMITS: usize = 1024;
@@ -28,9 +31,10 @@ impl LimitDef {
     }
 }
 
-pub(super) fn read(entries: &Table<LimitEntry>) -> Checked<Table<LimitDef>> {
+pub(super) fn read(file: &PolicyFile) -> Checked<Table<LimitDef>> {
+    let (entries, parts) = (&file.limits, parts(file));
     check::count("limits", entries.len(), 1, MAX_LIMITS)?;
-    check::each(entries, |_, entry| {
+    check::each(entries, |name, entry| {
         let follows = entry.size_from.as_ref().map(|from| share(from, entries));
         if entry.size.is_some() && follows.is_some() {
             return Err(PolicyError::new(&["size"], "give `size` or `size_from`, not both"));
@@ -38,12 +42,34 @@ pub(super) fn read(entries: &Table<LimitEntry>) -> Checked<Table<LimitDef>> {
         let limit = Limit {
             reserve: entry.reserve.0,
             guard: entry.guard.map(|guard| guard.0),
+            parts: parts.get(name).copied().unwrap_or(1),
             ..Limit::new("", kind(entry)?, positive("size", entry.size)?.map_or(0, u32::from))
         };
         let follows = follows.transpose().under(&["size_from"])?;
         Ok(LimitDef { limit, follows, scope: entry.scope, keys: keys(entry)? })
     })
     .under(&["limits"])
+}
+
+/// For each limit that is charged fractions, the fewest parts of a unit in which all are whole.
+fn parts(file: &PolicyFile) -> Table<u32> {
+    let routes = file.routes.values().chain(file.hosts.values().flat_map(Table::values));
+    let entries = routes.flat_map(|route| route.cases.iter().chain([route]));
+    let costs = entries.flat_map(|entry| entry.cost.iter().chain(&entry.flat));
+    let mut parts = Table::new();
+    for (limit, amount) in costs.filter(|(_, amount)| amount.denominator() > 1) {
+        let known = parts.entry(limit.clone()).or_insert(1);
+        *known = amount.denominator().lcm(known);
+    }
+    parts
+}
+
+/// A bucket that gains `refill` per `period`, in whole tokens per a longer period if need be.
+pub(super) fn bucket(refill: Amount, period: Duration) -> Checked<Kind> {
+    let periods = refill.denominator();
+    let too_fine = || PolicyError::new(&["refill"], "has too many digits");
+    let refill = refill.in_parts(periods).ok_or_else(too_fine)?;
+    Ok(Kind::TokenBucket { refill, period: period.saturating_mul(periods) })
 }
 
 fn kind(entry: &LimitEntry) -> Checked<Kind> {
@@ -63,10 +89,7 @@ fn kind(entry: &LimitEntry) -> Checked<Kind> {
         KindName::SlidingWindow => Kind::SlidingWindow { period: period()? },
         KindName::ClockWindow => Kind::ClockWindow { period: period()? },
         KindName::AnchoredWindow => Kind::AnchoredWindow { period: period()? },
-        KindName::TokenBucket => {
-            let refill = entry.refill.ok_or_else(|| missing("refill"))?.0;
-            Kind::TokenBucket { refill, period: period()? }
-        }
+        KindName::TokenBucket => bucket(entry.refill.ok_or_else(|| missing("refill"))?, period()?)?,
         KindName::Cap => Kind::Cap { expires: entry.expires.map(|expires| expires.0) },
     })
 }
@@ -103,6 +126,15 @@ fn share(entry: &ShareEntry, limits: &Table<LimitEntry>) -> Checked<(usize, Shar
         at_least: or_one("at_least", entry.at_least)?,
     };
     Ok((source, share))
+}
+
+/// The position of the cap called `name`, which has no key and does not expire.
+pub(super) fn plain_cap(limits: &Table<LimitDef>, name: &str) -> Checked<usize> {
+    let limit = check::limit(limits, name)?;
+    if limits[limit].needs_key() || limits[limit].limit.kind != (Kind::Cap { expires: None }) {
+        return Err(PolicyError::new(&[], "name a cap that has no key and does not expire"));
+    }
+    Ok(limit)
 }
 
 pub(super) fn positive(key: &str, count: Option<Count>) -> Checked<Option<NonZeroU32>> {

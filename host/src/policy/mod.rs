@@ -2,6 +2,7 @@
 
 mod bare;
 mod check;
+mod costs;
 mod error;
 mod fields;
 mod file;
@@ -12,6 +13,7 @@ mod routes;
 mod rules;
 mod session;
 mod tiers;
+mod values;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -33,15 +35,22 @@ use requests::SignatureDef;
 pub(crate) use rules::{Condition, Replies, Rule};
 pub(crate) use session::SessionDef;
 use tiers::{Sizes, Tiers};
-pub(crate) use {limits::LimitDef, routes::RouteDef, routes::Routes};
+pub(crate) use {
+    costs::{Case, CostDef, Price, RouteDef, Test},
+    limits::LimitDef,
+    routes::Routes,
+};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
-const VENUES: [(&str, &str); 3] = [
-    ("bulk", include_str!("../../venues/bulk.toml")),
-    ("kotova", include_str!("../../venues/kotova.toml")),
-    ("kucoin", include_str!("../../venues/kucoin.toml")),
-];
+macro_rules! presets {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../venues/", $name, ".toml")))),*] };
+}
+
+const VENUES: &[(&str, &str)] = presets! {
+    "binance-spot" "binance-usdm" "bulk" "bybit" "coinbase-exchange" "deribit" "hyperliquid"
+    "kotova" "kraken" "kucoin" "okx"
+};
 
 /// A venue's limits and routes, at one tier. It never changes, and is cheap to clone.
 #[derive(Clone)]
@@ -61,6 +70,8 @@ struct Common {
     replies: Replies,
     session: SessionDef,
     signature: SignatureDef,
+    /// The cap on which each request of an HTTP client holds a slot.
+    in_flight: Option<usize>,
     /// The limit that a master divides, and what a sub-account has of it by default.
     sub_accounts: Option<(usize, u32)>,
 }
@@ -119,7 +130,7 @@ impl Policy {
 
     fn from_file(file: PolicyFile, text: String) -> Result<Self, PolicyError> {
         file.name.as_deref().map_or(Ok(()), check::name).under(&["name"])?;
-        let limits = limits::read(&file.limits)?;
+        let limits = limits::read(&file)?;
         let tiers = Tiers::read(&file, &limits)?;
         let routes = Routes::read(&file, &limits)?;
         let (tier, sizes) = match &file.default_tier {
@@ -137,9 +148,20 @@ impl Policy {
         });
         let sub_accounts = sub_accounts.transpose().under(&["sub_accounts"])?;
         let signature = file.signature.read(&routes).under(&["signature"])?;
-        let name = file.name;
-        let common =
-            Common { text, name, limits, tiers, routes, replies, session, signature, sub_accounts };
+        let in_flight = file.in_flight.as_ref().map(|name| limits::plain_cap(&limits, name));
+        let (name, in_flight) = (file.name, in_flight.transpose().under(&["in_flight"])?);
+        let common = Common {
+            text,
+            name,
+            limits,
+            tiers,
+            routes,
+            replies,
+            session,
+            signature,
+            in_flight,
+            sub_accounts,
+        };
         Ok(Self { common: Arc::new(common), tier, sizes })
     }
 
@@ -197,13 +219,17 @@ impl Policy {
         &self.common.signature
     }
 
+    pub(crate) fn in_flight(&self) -> Option<usize> {
+        self.common.in_flight
+    }
+
     pub(crate) fn sub_accounts(&self) -> Option<(usize, u32)> {
         self.common.sub_accounts
     }
 
     pub(crate) fn limit(&self, limit: usize) -> Limit<'_> {
-        let (name, def) = self.common.limits.get_index(limit).expect("a position in the policy");
-        Limit { name, size: self.sizes[limit], ..def.limit }
+        let (name, _) = self.common.limits.get_index(limit).expect("a position in the policy");
+        Limit { name, ..self.sizes[limit] }
     }
 
     pub(crate) fn routes(&self) -> &Routes {
@@ -223,7 +249,7 @@ impl Policy {
 
     /// The smallest and the largest size that any tier gives a limit.
     pub(crate) fn size_range(&self, limit: usize) -> (u32, u32) {
-        let ((least, most), size) = (self.common.tiers.ranges[limit], self.sizes[limit]);
+        let ((least, most), size) = (self.common.tiers.ranges[limit], self.sizes[limit].size);
         (least.min(size), most.max(size))
     }
 }

@@ -8,14 +8,18 @@ use super::fields::{Field, FieldEntry, Source, TimeField, Transport, Wanted};
 use super::file::Table;
 use super::limits::LimitDef;
 use super::routes::Routes;
+use super::rules::{Condition, json_conditions};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReportEntry {
     limits: Vec<String>,
     from: Option<Transport>,
+    routes: Option<Vec<String>>,
     #[serde(default)]
-    routes: Vec<String>,
+    except: Vec<String>,
+    #[serde(default)]
+    json: Table<toml::Value>,
     size: Option<FieldEntry>,
     used: Option<FieldEntry>,
     remaining: Option<FieldEntry>,
@@ -27,6 +31,7 @@ pub(crate) struct ReportDef {
     /// The report is about whichever of these the route charges, if that is only one.
     pub limits: Vec<usize>,
     pub source: Source,
+    pub conditions: Vec<Condition>,
     pub size: Option<Field>,
     pub used: Option<Field>,
     pub remaining: Option<Field>,
@@ -35,9 +40,10 @@ pub(crate) struct ReportDef {
 }
 
 impl ReportDef {
-    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+    pub fn reads_json(&self) -> bool {
         let counts = [&self.size, &self.used, &self.remaining, &self.cost].into_iter().flatten();
-        counts.chain(self.reset.iter().map(|reset| &reset.field))
+        let mut fields = counts.chain(self.reset.iter().map(|reset| &reset.field));
+        !self.conditions.is_empty() || fields.any(|field| matches!(field, Field::Json(_)))
     }
 }
 
@@ -49,25 +55,25 @@ impl ReportEntry {
         wanted: &mut Wanted,
     ) -> Checked<ReportDef> {
         let counts = self.used.is_some() || self.remaining.is_some();
-        let positions = check::list(&self.limits, |name| {
-            let limit = check::limit(limits, name)?;
-            if counts && matches!(limits[limit].limit.kind, crate::Kind::Cap { .. }) {
-                let cause = "replies come out of order, so only `observe` can set a cap's count";
-                return Err(PolicyError::new(&[], cause));
-            }
-            Ok(limit)
-        });
+        let positions = check::limits(limits, &self.limits).under(&["limits"])?;
+        let is_cap = |&limit: &usize| matches!(limits[limit].limit.kind, crate::Kind::Cap { .. });
+        if counts && positions.iter().any(is_cap) {
+            let cause = "replies come out of order, so only `observe` can set a cap's count";
+            return Err(PolicyError::new(&["limits"], cause));
+        }
         if self.limits.is_empty() || !(counts || self.size.is_some() || self.cost.is_some()) {
             let cause = "a report names `limits`, and `used`, `remaining`, `size` or `cost`";
             return Err(PolicyError::new(&[], cause));
         }
         let reset = self.reset.as_ref().map(|reset| reset.time(wanted));
+        let conditions = json_conditions(&self.json, wanted)?;
         let mut count = |key, entry: &Option<FieldEntry>| {
             entry.as_ref().map(|entry| entry.count(wanted)).transpose().under(&[key])
         };
-        let routes = routes.positions(&self.routes).under(&["routes"])?;
+        let routes = routes.set(self.routes.as_deref(), &self.except)?;
         Ok(ReportDef {
-            limits: positions.under(&["limits"])?,
+            limits: positions,
+            conditions,
             source: Source { transport: self.from, routes },
             size: count("size", &self.size)?,
             used: count("used", &self.used)?,

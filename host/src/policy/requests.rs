@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::PolicyError;
-use super::check::{Checked, Under};
-use super::file::Span;
-use super::routes::Routes;
+use super::check::Checked;
+use super::routes::{RouteSet, Routes};
+use super::values::Span;
 
 /// What several venues allow by default, and so what is assumed where a policy does not say.
 const USUAL_LIFE: Duration = Duration::from_secs(5);
@@ -18,13 +18,15 @@ pub(super) struct SignatureEntry {
     lasts: Option<Span>,
     header: Option<String>,
     routes: Option<Vec<String>>,
+    #[serde(default)]
+    except: Vec<String>,
 }
 
 pub(crate) struct SignatureDef {
     pub lasts: Duration,
     pub header: Option<String>,
-    /// The routes that can be signed, if not all can.
-    pub routes: Option<Vec<usize>>,
+    /// The routes that can be signed.
+    pub routes: RouteSet,
 }
 
 impl SignatureEntry {
@@ -33,11 +35,7 @@ impl SignatureEntry {
         if lasts.is_zero() {
             return Err(PolicyError::new(&["lasts"], "must be above zero"));
         }
-        let routes = self.routes.as_ref().map(|names| routes.positions(names));
-        Ok(SignatureDef {
-            lasts,
-            header: self.header.clone(),
-            routes: routes.transpose().under(&["routes"])?,
-        })
+        let routes = routes.set(self.routes.as_deref(), &self.except)?;
+        Ok(SignatureDef { lasts, header: self.header.clone(), routes })
     }
 }

@@ -2,28 +2,31 @@
 
 use http::Uri;
 use matchit::Router;
-use tickgate_core::{LimitError, MAX_COSTS};
 
+use super::PolicyError;
 use super::check::{self, Checked, Under};
-use super::file::{Count, PolicyFile, RouteEntry, Table};
+use super::costs::{RouteDef, RouteEntry};
+use super::file::{PolicyFile, Table};
 use super::limits::LimitDef;
-use super::{PolicyError, Scope};
 use crate::Error;
 
 const MAX_ROUTES: usize = 10_000;
 const MAX_HOSTS: usize = 64;
 
-pub(crate) struct RouteDef {
-    pub costs: Vec<CostDef>,
-    pub urgent: bool,
-    /// A JSON pointer to the items in a request's body.
-    pub items: Option<String>,
+/// Some of a policy's routes.
+pub(crate) struct RouteSet {
+    /// `None` for all.
+    only: Option<Vec<usize>>,
+    except: Vec<usize>,
 }
 
-pub(crate) struct CostDef {
-    pub limit: usize,
-    pub each: u32,
-    pub flat: u32,
+impl RouteSet {
+    pub const ALL: Self = Self { only: None, except: Vec::new() };
+
+    #[inline]
+    pub fn contains(&self, route: usize) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&route)) && !self.except.contains(&route)
+    }
 }
 
 /// For each method, the positions of routes by path.
@@ -41,8 +44,11 @@ impl Paths {
     }
 
     fn find(&self, method: &str, path: &str) -> Option<usize> {
-        let (_, router) = self.0.iter().find(|(known, _)| known.eq_ignore_ascii_case(method))?;
-        router.at(trimmed(path)).ok().map(|found| *found.value)
+        [method, "*"].into_iter().find_map(|method| {
+            let (_, router) =
+                self.0.iter().find(|(known, _)| known.eq_ignore_ascii_case(method))?;
+            router.at(trimmed(path)).ok().map(|found| *found.value)
+        })
     }
 }
 
@@ -91,7 +97,7 @@ impl Routes {
                 None if host.is_empty() => name.into(),
                 None => return Err(PolicyError::new(&[], r#"a host's routes are "METHOD /path""#)),
             };
-            match self.defs.insert(name, define(entry, limits)?) {
+            match self.defs.insert(name, entry.read(limits)?) {
                 None => Ok(()),
                 Some(_) => Err(PolicyError::new(&[], "the policy has this route twice")),
             }
@@ -101,13 +107,14 @@ impl Routes {
 
     /// The route called `name`, or the one that `"METHOD /path"` or `"METHOD host/path"` reaches.
     pub fn by_name(&self, name: &str) -> Result<usize, Error> {
-        if let Some(route) = self.defs.get_index_of(name) {
+        let bare = no_query(name);
+        if let Some(route) = self.defs.get_index_of(name).or_else(|| self.defs.get_index_of(bare)) {
             return Ok(route);
         }
-        match name.split_once(' ').and_then(|(method, to)| Some((method, to, to.find('/')?))) {
+        match bare.split_once(' ').and_then(|(method, to)| Some((method, to, to.find('/')?))) {
             Some((method, url, _)) if url.contains("://") => self.by_url(method, url),
-            Some((method, to, slash)) => self.by_path(method, &to[..slash], no_query(&to[slash..])),
-            None => Err(Error::UnknownRoute(name.into())),
+            Some((method, to, slash)) => self.by_path(method, &to[..slash], &to[slash..]),
+            None => Err(Error::UnknownRoute(bare.into())),
         }
     }
 
@@ -141,7 +148,14 @@ impl Routes {
 
     /// The positions of the routes that a policy file names.
     pub(super) fn positions(&self, names: &[String]) -> Checked<Vec<usize>> {
-        check::list(names, |name| self.by_name(name).map_err(|cause| PolicyError::new(&[], cause)))
+        let exact = |name: &str| self.by_name(name).map_err(|cause| PolicyError::new(&[], cause));
+        Ok(check::list(names, |name| check::matching(&self.defs, name, || exact(name)))?.concat())
+    }
+
+    /// What the keys `routes` and `except` select.
+    pub(super) fn set(&self, only: Option<&[String]>, except: &[String]) -> Checked<RouteSet> {
+        let only = only.map(|names| self.positions(names)).transpose().under(&["routes"])?;
+        Ok(RouteSet { only, except: self.positions(except).under(&["except"])? })
     }
 
     pub fn name(&self, route: usize) -> &str {
@@ -151,31 +165,4 @@ impl Routes {
 
 fn no_query(url: &str) -> &str {
     url.split(['?', '#']).next().unwrap_or(url)
-}
-
-fn define(entry: &RouteEntry, limits: &Table<LimitDef>) -> Checked<RouteDef> {
-    let mut costs = Vec::<CostDef>::new();
-    for (key, weights) in [("cost", &entry.cost), ("flat", &entry.flat)] {
-        for name in weights.keys() {
-            let limit = check::limit(limits, name).under(&[key, name])?;
-            let weight = |weights: &Table<Count>| weights.get(name).map_or(0, |w| w.0);
-            if costs.iter().all(|cost| cost.limit != limit) {
-                costs.push(CostDef { limit, each: weight(&entry.cost), flat: weight(&entry.flat) });
-            }
-        }
-    }
-    let charges = |wanted: fn(&LimitDef) -> bool| costs.iter().any(|c| wanted(&limits[c.limit]));
-    if !(1..=MAX_COSTS).contains(&costs.len()) {
-        Err(PolicyError::new(&[], LimitError::Costs))
-    } else if charges(|def| def.keys > 0) && charges(|def| def.scope == Scope::Connection) {
-        Err(PolicyError::new(&[], "a route has one key: a connection, or a keyed limit's"))
-    } else if entry.items.as_ref().is_some_and(|items| !items.is_empty() && !items.starts_with('/'))
-    {
-        Err(PolicyError::new(
-            &["items"],
-            r#"give a JSON pointer, such as "/orders", or "" for the body"#,
-        ))
-    } else {
-        Ok(RouteDef { costs, urgent: entry.urgent, items: entry.items.clone() })
-    }
 }

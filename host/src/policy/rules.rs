@@ -11,10 +11,11 @@ use toml::Value;
 use super::PolicyError;
 use super::check::{self, Checked, Under};
 use super::fields::{FieldEntry, Source, TimeField, Transport, Wanted};
-use super::file::{Count, PolicyFile, Span, Table};
+use super::file::{PolicyFile, Table};
 use super::limits::LimitDef;
 use super::reports::ReportDef;
-use super::routes::Routes;
+use super::routes::{RouteSet, Routes};
+use super::values::{Count, Span, one_or_many};
 
 const MAX_ENTRIES: usize = 1024;
 const DEFAULT_MAX_PAUSE: Duration = Duration::from_secs(3600);
@@ -23,8 +24,9 @@ const DEFAULT_MAX_PAUSE: Duration = Duration::from_secs(3600);
 #[serde(deny_unknown_fields)]
 pub(super) struct RuleEntry {
     from: Option<Transport>,
+    routes: Option<Vec<String>>,
     #[serde(default)]
-    routes: Vec<String>,
+    except: Vec<String>,
     status: Option<Value>,
     #[serde(default)]
     header: Table<String>,
@@ -35,6 +37,7 @@ pub(super) struct RuleEntry {
     #[serde(default)]
     pause: Vec<String>,
     wait: Option<FieldEntry>,
+    lasts: Option<Span>,
     #[serde(default)]
     free: bool,
     #[serde(default)]
@@ -66,6 +69,8 @@ pub(crate) struct Rule {
     pub refused: Option<String>,
     pub pause: Vec<usize>,
     pub wait: Option<TimeField>,
+    /// The wait, if the reply gives none.
+    pub lasts: Option<Duration>,
     pub free: bool,
     pub costs: Vec<(usize, u32)>,
 }
@@ -112,11 +117,12 @@ impl Replies {
 /// What HTTP itself says, for replies that no rule of the policy has called a refusal.
 fn standard_rules(limits: &Table<LimitDef>) -> [Rule; 2] {
     let refusal = |reason: &str, conditions, pause| Rule {
-        source: Source { transport: None, routes: Vec::new() },
+        source: Source { transport: None, routes: RouteSet::ALL },
         conditions,
         refused: Some(reason.into()),
         pause,
         wait: None,
+        lasts: None,
         free: false,
         costs: Vec::new(),
     };
@@ -142,8 +148,11 @@ impl RuleEntry {
         }
         match &self.refused {
             Some(reason) => check::name(reason).under(&["refused"])?,
-            None if !self.pause.is_empty() || self.wait.is_some() => {
-                return Err(PolicyError::new(&[], "`pause` and `wait` need a reason in `refused`"));
+            None if !self.pause.is_empty() || self.wait.is_some() || self.lasts.is_some() => {
+                return Err(PolicyError::new(
+                    &[],
+                    "`pause`, `wait` and `lasts` need a reason in `refused`",
+                ));
             }
             None if !self.free && self.cost.is_empty() => {
                 return Err(PolicyError::new(&[], "give `refused`, `free` or `cost`"));
@@ -151,13 +160,14 @@ impl RuleEntry {
             None => {}
         }
         let costs = check::each(&self.cost, |name, cost| Ok((check::limit(limits, name)?, cost.0)));
-        let routes = routes.positions(&self.routes).under(&["routes"])?;
+        let routes = routes.set(self.routes.as_deref(), &self.except)?;
         Ok(Rule {
             source: Source { transport: self.from, routes },
             conditions,
             refused: self.refused.clone(),
-            pause: check::list(&self.pause, |name| check::limit(limits, name)).under(&["pause"])?,
+            pause: check::limits(limits, &self.pause).under(&["pause"])?,
             wait: self.wait.as_ref().map(|wait| wait.time(wanted)).transpose().under(&["wait"])?,
+            lasts: self.lasts.map(|lasts| lasts.0),
             free: self.free,
             costs: costs.under(&["cost"])?.into_values().collect(),
         })
@@ -172,20 +182,19 @@ impl RuleEntry {
             "" => Err(PolicyError::new(&["contains"], "must not be empty")),
             text => Ok(Condition::Contains(Finder::new(text).into_owned().into())),
         });
-        let json = check::each(&self.json, |pointer, values| {
-            Ok(Condition::Json(
-                wanted.add_pointer(pointer)?,
-                check::list(one_or_many(values), scalar)?,
-            ))
-        });
+        let json = json_conditions(&self.json, wanted);
         let status = status.transpose().under(&["status"])?.map(Condition::Status);
         let cheap = status.into_iter().chain(header.under(&["header"])?.into_values()).map(Ok);
-        cheap.chain(contains).chain(json.under(&["json"])?.into_values().map(Ok)).collect()
+        cheap.chain(contains).chain(json?.into_iter().map(Ok)).collect()
     }
 }
 
-fn one_or_many(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+pub(super) fn json_conditions(json: &Table<Value>, wanted: &mut Wanted) -> Checked<Vec<Condition>> {
+    let conditions = check::each(json, |pointer, values| {
+        let values = check::list(one_or_many(values), scalar)?;
+        Ok(Condition::Json(wanted.add_pointer(pointer)?, values))
+    });
+    Ok(conditions.under(&["json"])?.into_values().collect())
 }
 
 fn statuses(value: &Value) -> Checked<RangeInclusive<u16>> {

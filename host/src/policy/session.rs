@@ -7,8 +7,8 @@ use tickgate_core::Pacing;
 
 use super::PolicyError;
 use super::check::{Checked, Under};
-use super::file::Span;
 use super::routes::Routes;
+use super::values::Span;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,18 +1,42 @@
-//! Tiers: the sizes that a policy's limits have for one class of account.
+//! Tiers: the sizes and rates that a policy's limits have for one class of account.
 
 use std::num::NonZeroU32;
 
-use tickgate_core::Limit;
+use serde::Deserialize;
+use tickgate_core::{Kind, Limit};
 
 use super::PolicyError;
 use super::check::{self, Checked, Under};
-use super::file::{Count, PolicyFile, Table};
-use super::limits::{LimitDef, positive};
+use super::file::{KindName, LimitEntry, PolicyFile, Table};
+use super::limits::{LimitDef, bucket, positive};
+use super::values::{Amount, Count};
 
 const MAX_TIERS: usize = 256;
 
-/// A size for each limit, in the policy's order.
-pub(super) type Sizes = Vec<u32>;
+/// Each limit as one tier has it, nameless and in the policy's order.
+pub(super) type Sizes = Vec<Limit<'static>>;
+
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "give a whole number from 1 to 4294967295, or { size = 60, refill = 2.5 }")]
+pub(super) enum TierEntry {
+    Size(Count),
+    Bucket { size: Count, refill: Amount },
+}
+
+impl TierEntry {
+    /// The size, and the kind if the tier changes its rate.
+    fn read(&self, limit: &LimitEntry) -> Checked<(u32, Option<Kind>)> {
+        let (size, kind) = match (self, limit.kind, limit.period) {
+            (&Self::Size(size), ..) => (size, None),
+            (&Self::Bucket { size, refill }, KindName::TokenBucket, Some(period)) => {
+                (size, Some(bucket(refill, period.0)?))
+            }
+            _ => return Err(PolicyError::new(&["refill"], "only a token bucket refills")),
+        };
+        Ok((positive("size", Some(size))?.map_or(0, u32::from), kind))
+    }
+}
 
 pub(super) struct Tiers {
     pub named: Table<Sizes>,
@@ -29,9 +53,9 @@ impl Tiers {
             return Err(PolicyError::new(&["tiers"], "a policy with tiers needs `default_tier`"));
         }
         let given = check::each(&file.tiers, |_, sizes| {
-            check::each(sizes, |name, &size: &Count| {
-                let size = positive(name, Some(size))?.map_or(0, u32::from);
-                Ok((own_size(limits, name)?, size))
+            check::each(sizes, |name, entry: &TierEntry| {
+                let limit = own_size(limits, name)?;
+                Ok((limit, entry.read(&file.limits[limit])?))
             })
         })
         .under(&["tiers"])?;
@@ -41,7 +65,7 @@ impl Tiers {
         let numeric = file.numeric_tier.as_ref().map(|name| own_size(limits, name));
         let named: Table<Sizes> = named.collect::<Checked<_>>()?;
         let range = |limit: usize| {
-            let sizes = named.values().map(|sizes| sizes[limit]);
+            let sizes = named.values().map(|sizes| sizes[limit].size);
             sizes.fold((u32::MAX, 0), |(least, most), size| (size.min(least), size.max(most)))
         };
         let ranges = (0..limits.len()).map(range).collect();
@@ -56,7 +80,10 @@ impl Tiers {
             return Ok((name.clone(), sizes.clone()));
         }
         if let (Some(limit), Ok(size)) = (self.numeric, tier.parse::<NonZeroU32>()) {
-            return Ok((size.to_string(), sizes(limits, Some(tier), [(limit, size.get())])?));
+            return Ok((
+                size.to_string(),
+                sizes(limits, Some(tier), [(limit, (size.get(), None))])?,
+            ));
         }
         let choices = match (self.named.is_empty(), self.numeric) {
             (true, None) => "the policy has no tiers".into(),
@@ -80,26 +107,26 @@ fn own_size(limits: &Table<LimitDef>, name: &str) -> Checked<usize> {
 pub(super) fn sizes(
     limits: &Table<LimitDef>,
     tier: Option<&str>,
-    given: impl IntoIterator<Item = (usize, u32)>,
+    given: impl IntoIterator<Item = (usize, (u32, Option<Kind>))>,
 ) -> Checked<Sizes> {
-    let mut own: Sizes = limits.values().map(|def| def.limit.size).collect();
-    for (index, size) in given {
-        own[index] = size;
+    let mut own: Sizes = limits.values().map(|def| def.limit).collect();
+    for (index, (size, kind)) in given {
+        own[index] = Limit { size, kind: kind.unwrap_or(own[index].kind), ..own[index] };
     }
     let in_tier = tier.map(|tier| format!(" in tier {tier:?}")).unwrap_or_default();
-    let checked = limits.iter().zip(&own).map(|((name, def), &size)| {
+    let checked = limits.iter().zip(&own).map(|((name, def), &limit)| {
         let fault = |key, cause: &dyn std::fmt::Display| {
             PolicyError::new(&["limits", name, key], format!("{cause}{in_tier}"))
         };
         let size = match def.follows {
             Some((source, share)) => share
-                .of(own[source])
+                .of(own[source].size)
                 .ok_or_else(|| fault("size_from", &format!("the size is above {}", u32::MAX)))?,
-            None if size == 0 => return Err(fault("size", &"no size is given")),
-            None => size,
+            None if limit.size == 0 => return Err(fault("size", &"no size is given")),
+            None => limit.size,
         };
-        Limit { size, ..def.limit }.check().map_err(|cause| fault(cause.field(), &cause))?;
-        Ok(size)
+        let limit = Limit { size, ..limit };
+        limit.check().map(|()| limit).map_err(|cause| fault(cause.field(), &cause))
     });
     checked.collect()
 }

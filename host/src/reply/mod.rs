@@ -97,7 +97,9 @@ impl<'r, M: Form> Settling<'r, '_, '_, M> {
         for (position, (limit, meter)) in self.meters().enumerate() {
             let reported = self.reported(limit, meter);
             let holds_no_slot = (verdict.refusal.is_some() && meter.is_cap()).then_some(0);
-            let cost = verdict.cost(limit).or(holds_no_slot).or(reported.cost);
+            let units = verdict.cost(limit).or(holds_no_slot).or(reported.cost);
+            let cost = units.map(|units| units.saturating_mul(meter.parts()));
+            let cost = cost.or_else(|| self.cost_of_rows(limit));
             (feedback[position], sizes[position]) =
                 (Feedback { cost, ..reported }, meter.venue_size());
         }
@@ -113,6 +115,13 @@ impl<'r, M: Form> Settling<'r, '_, '_, M> {
                 limiter.unkeyed(limit).inspect(|meter| meter.charge(cost, self.time()));
             }
         }
+    }
+
+    /// The parts that the request cost on `limit`, if that depends on the rows of the reply.
+    fn cost_of_rows(&self, limit: usize) -> Option<u32> {
+        let price = self.route.price();
+        let rows = price.rows.and_then(|_| self.reply.rows())?;
+        Some(price.total(*price.costs.iter().find(|cost| cost.limit == limit)?, rows))
     }
 
     /// What the reply reports about `limit`. Later reports fill what earlier ones leave out.
@@ -147,6 +156,7 @@ impl<'r, M: Form> Settling<'r, '_, '_, M> {
             def.source.covers(transport, route)
                 && def.limits.contains(&limit)
                 && !self.reply.is_cached()
+                && def.conditions.iter().all(|condition| self.reply.meets(condition))
         })
     }
 

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use serde::de::IgnoredAny;
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 use smallvec::SmallVec;
 
@@ -111,6 +112,12 @@ impl<'b> Reply<'b> {
         }))
     }
 
+    /// The length of the list that the body is.
+    pub(super) fn rows(&self) -> Option<u32> {
+        let rows: Vec<IgnoredAny> = serde_json::from_slice(self.json_body()).ok()?;
+        rows.len().try_into().ok()
+    }
+
     /// Whether a cache has answered, with the headers of an earlier reply.
     pub(super) fn is_cached(&self) -> bool {
         matches!(self.number(&Field::Header(Wanted::AGE)), Ok(Some(1.0..)))
@@ -150,9 +157,12 @@ impl<'b> Reply<'b> {
         lines.map(|(_, place)| &self.values[place.clone()])
     }
 
+    fn json_body(&self) -> &'b [u8] {
+        if self.body.len() <= MAX_JSON_BYTES { self.body } else { &[] }
+    }
+
     fn json(&self, pointer: usize) -> Option<&Scalar<'b>> {
-        let body = if self.body.len() <= MAX_JSON_BYTES { self.body } else { &[] };
-        let found = self.json.get_or_init(|| json::pick(body, &self.wanted.json));
+        let found = self.json.get_or_init(|| json::pick(self.json_body(), &self.wanted.json));
         found.iter().find(|(position, _)| *position == pointer).map(|(_, value)| value)
     }
 }

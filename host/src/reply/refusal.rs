@@ -32,7 +32,8 @@ impl<'r, M: Form> Settling<'r, '_, '_, M> {
                     When::SinceEpoch(time) => self.until(self.steady(time)),
                 })
             });
-        let wait = given.or(reset.map(|reset| self.until(reset.latest))).unwrap_or_else(|| {
+        let reset = reset.map(|reset| self.until(reset.latest));
+        let wait = given.or(reset).or(rule.lasts).unwrap_or_else(|| {
             if is_news {
                 core.note_refusal(self.sent, self.time());
             }

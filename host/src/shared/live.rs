@@ -47,6 +47,9 @@ pub(super) struct Descriptor {
     size: u32,
     reserve: u32,
     guard_ns: u64,
+    /// Left out where units are whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parts: Option<u32>,
     #[serde(flatten)]
     shape: Shape,
 }
@@ -63,7 +66,8 @@ impl Descriptor {
         let (period, refill) = (limit.kind.period(), limit.kind.refill());
         let Limit { name, size, reserve, .. } = limit;
         let (period_ns, guard_ns) = (period.map(nanos), nanos(limit.effective_guard()));
-        Self { name: name.into(), kind, period_ns, refill, size, reserve, guard_ns, shape }
+        let parts = Some(limit.parts).filter(|&parts| parts > 1);
+        Self { name: name.into(), kind, period_ns, refill, size, reserve, guard_ns, parts, shape }
     }
 
     /// Fails unless it describes a limit that a policy could have.
@@ -79,6 +83,7 @@ impl Descriptor {
         };
         let limit = Limit::new(&self.name, kind, self.size).with_reserve(self.reserve);
         let limit = limit.with_guard(Duration::from_nanos(self.guard_ns));
+        let limit = limit.with_parts(self.parts.unwrap_or(1));
         let Shape { keys, marks } = self.shape;
         if keys > MAX_KEYS as usize || marks > MAX_MARKS || marks.count_ones() > 1 {
             return Err(damaged("a limit has an impossible shape"));
@@ -96,6 +101,7 @@ impl Descriptor {
             u128::from(a.period_ns.unwrap_or(0)) * u128::from(b.refill.unwrap_or(1))
         };
         (&self.name, self.kind, self.is_keyed()) == (&other.name, other.kind, other.is_keyed())
+            && self.parts == other.parts
             && rate(self, other) == rate(other, self)
     }
 }

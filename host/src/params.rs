@@ -1,0 +1,77 @@
+//! A request's parameters: its query, and its body as a form or as JSON.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value};
+
+use crate::policy::{Case, Test};
+
+pub(crate) struct Params(Value);
+
+impl Params {
+    /// The query wins over the body, and the first of a name over the rest.
+    pub fn read(url: &str, body: &[u8]) -> Self {
+        let query = url.split('#').next().and_then(|url| url.split_once('?')).unwrap_or_default().1;
+        let (mut root, form) = match serde_json::from_slice(body) {
+            Ok(json) => (json, &[][..]),
+            Err(_) => (Value::Object(Map::new()), body),
+        };
+        if let Value::Object(object) = &mut root {
+            let pairs =
+                form_urlencoded::parse(query.as_bytes()).chain(form_urlencoded::parse(form));
+            for (name, text) in pairs.collect::<Vec<_>>().into_iter().rev() {
+                let list = text.starts_with('[').then(|| serde_json::from_str(&text).ok());
+                object.insert(name.into(), list.flatten().unwrap_or_else(|| text.into()));
+            }
+        }
+        Self(root)
+    }
+
+    /// The number of items that the parameter called `items` holds or gives.
+    pub fn count(&self, items: &str) -> Option<u32> {
+        match member(&self.0, items)? {
+            Value::Array(items) => items.len().try_into().ok(),
+            other => text(other).parse().ok(),
+        }
+    }
+
+    /// The parameter called `name`; or if there is none, that of each of the `items`.
+    pub fn all<'p>(&'p self, name: &str, items: Option<&str>) -> Vec<Option<&'p Value>> {
+        let own = member(&self.0, name);
+        match items.and_then(|items| member(&self.0, items)?.as_array()) {
+            Some(items) if own.is_none() && !items.is_empty() => {
+                items.iter().map(|item| member(item, name)).collect()
+            }
+            _ => vec![own],
+        }
+    }
+
+    pub fn meet(&self, case: &Case) -> bool {
+        case.when.iter().all(|(name, tests)| {
+            let values = self.all(name, case.price.items.as_deref());
+            values.into_iter().any(|value| tests.iter().any(|test| passes(value, test)))
+        })
+    }
+}
+
+/// By name or by JSON pointer. One that is null or empty is not there.
+fn member<'v>(parent: &'v Value, name: &str) -> Option<&'v Value> {
+    let is_pointer = name.is_empty() || name.starts_with('/');
+    let found = if is_pointer { parent.pointer(name) } else { parent.get(name) };
+    found.filter(|value| !value.is_null() && value.as_str() != Some(""))
+}
+
+pub(crate) fn text(value: &Value) -> Cow<'_, str> {
+    value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+}
+
+fn passes(value: Option<&Value>, test: &Test) -> bool {
+    match (value, test) {
+        (_, Test::Absent) | (None, _) => value.is_none() && matches!(test, Test::Absent),
+        (Some(value), Test::Text(pattern)) => pattern.matches(&text(value)),
+        (Some(Value::Array(items)), Test::UpTo(most)) => items.len() as f64 <= *most,
+        (Some(value), Test::UpTo(most)) => {
+            text(value).parse().is_ok_and(|number: f64| (0.0..=*most).contains(&number))
+        }
+    }
+}

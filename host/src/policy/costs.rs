@@ -1,0 +1,180 @@
+//! What a route costs, and the cases in which it costs something else.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tickgate_core::{LimitError, MAX_COSTS};
+use toml::Value;
+use wildmatch::WildMatch;
+
+use super::check::{self, Checked, Under};
+use super::file::Table;
+use super::limits::{LimitDef, positive};
+use super::values::{Amount, Count, Span, one_or_many};
+use super::{PolicyError, Scope};
+
+const MAX_CASES: usize = 64;
+
+/// A route, or one of its cases.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { cost = { orders = 1 } }")]
+pub(super) struct RouteEntry {
+    #[serde(default)]
+    pub cost: Table<Amount>,
+    #[serde(default)]
+    pub flat: Table<Amount>,
+    per: Option<Count>,
+    rows: Option<Count>,
+    urgent: Option<bool>,
+    forced: Option<bool>,
+    items: Option<String>,
+    key: Option<String>,
+    #[serde(default)]
+    pub cases: Vec<RouteEntry>,
+    #[serde(default)]
+    when: Table<Value>,
+    age: Option<Span>,
+}
+
+pub(crate) struct RouteDef {
+    pub own: Price,
+    pub cases: Vec<Case>,
+}
+
+pub(crate) struct Case {
+    /// Each parameter has to pass one of its tests.
+    pub when: Table<Vec<Test>>,
+    /// How old the order has to be.
+    pub age: Option<Duration>,
+    pub price: Price,
+}
+
+pub(crate) enum Test {
+    Absent,
+    Text(WildMatch),
+    /// A number, or the length of a list.
+    UpTo(f64),
+}
+
+pub(crate) struct Price {
+    pub costs: Vec<CostDef>,
+    /// How many items `each` pays for.
+    pub per: u16,
+    /// If the items are the rows of the reply, how many to pay for until it comes.
+    pub rows: Option<u32>,
+    pub urgent: bool,
+    pub forced: bool,
+    /// The parameters that hold the items and the key.
+    pub items: Option<String>,
+    pub key: Option<String>,
+}
+
+/// In the limit's parts.
+#[derive(Clone, Copy)]
+pub(crate) struct CostDef {
+    pub limit: usize,
+    pub each: u32,
+    pub flat: u32,
+}
+
+impl RouteDef {
+    /// The price of the case at this position, or the route's own.
+    pub fn price(&self, case: Option<usize>) -> &Price {
+        case.map_or(&self.own, |case| &self.cases[case].price)
+    }
+
+    pub fn prices(&self) -> impl Iterator<Item = &Price> {
+        [&self.own].into_iter().chain(self.cases.iter().map(|case| &case.price))
+    }
+}
+
+impl Price {
+    /// The whole of `cost` for so many items. A started group of rows counts; one of items is free.
+    pub fn total(&self, cost: CostDef, n: u32) -> u32 {
+        let per = self.per.into();
+        let groups = if self.rows.is_some() { n.div_ceil(per) } else { n / per };
+        cost.each.saturating_mul(groups).saturating_add(cost.flat)
+    }
+
+    /// `cost` as admission takes it: flat, if the number of items is settled beforehand.
+    pub fn terms(&self, cost: CostDef, n: Option<u32>) -> CostDef {
+        self.rows.or(n).map_or(cost, |n| CostDef { each: 0, flat: self.total(cost, n), ..cost })
+    }
+}
+
+impl RouteEntry {
+    pub fn read(&self, limits: &Table<LimitDef>) -> Checked<RouteDef> {
+        if !self.when.is_empty() || self.age.is_some() {
+            return Err(PolicyError::new(&[], "`when` and `age` belong in the route's `cases`"));
+        }
+        check::count("cases", self.cases.len(), 0, MAX_CASES)?;
+        let cases = check::list(&self.cases, |case| {
+            if !case.cases.is_empty() || case.when.is_empty() && case.age.is_none() {
+                return Err(PolicyError::new(&[], "a case has `when` or `age`, and no `cases`"));
+            }
+            let when = check::each(&case.when, |_, tests| check::list(one_or_many(tests), test));
+            let (age, price) = (case.age.map(|age| age.0), case.price(self, limits)?);
+            Ok(Case { when: when.under(&["when"])?, age, price })
+        });
+        Ok(RouteDef { own: self.price(self, limits)?, cases: cases.under(&["cases"])? })
+    }
+
+    /// A case has costs of its own, and takes the rest from its `route` unless it gives it.
+    fn price(&self, route: &Self, limits: &Table<LimitDef>) -> Checked<Price> {
+        let costs = self.costs(limits)?;
+        let charges = |is: fn(&LimitDef) -> bool| costs.iter().any(|cost| is(&limits[cost.limit]));
+        if !(1..=MAX_COSTS).contains(&costs.len()) {
+            return Err(PolicyError::new(&[], LimitError::Costs));
+        }
+        if charges(|def| def.keys > 0) && charges(|def| def.scope == Scope::Connection) {
+            let cause = "a route has one key: a connection, or a keyed limit's";
+            return Err(PolicyError::new(&[], cause));
+        }
+        if self.key.is_some() && !charges(|def| def.keys > 0) {
+            return Err(PolicyError::new(&["key"], "the route charges no keyed limit"));
+        }
+        let per = positive("per", self.per)?.map_or(Ok(1), |per| per.get().try_into());
+        Ok(Price {
+            per: per.map_err(|_| PolicyError::new(&["per"], "must be at most 65535"))?,
+            rows: self.rows.map(|rows| rows.0),
+            urgent: self.urgent.or(route.urgent).unwrap_or(false),
+            forced: self.forced.or(route.forced).unwrap_or(false),
+            items: self.items.as_ref().or(route.items.as_ref()).cloned(),
+            key: self.key.as_ref().or(route.key.as_ref()).cloned(),
+            costs,
+        })
+    }
+
+    fn costs(&self, limits: &Table<LimitDef>) -> Checked<Vec<CostDef>> {
+        let mut costs = Vec::<CostDef>::new();
+        for (key, weights) in [("cost", &self.cost), ("flat", &self.flat)] {
+            for name in weights.keys() {
+                let limit = check::limit(limits, name).under(&[key, name])?;
+                let weight = |weights: &Table<Amount>| {
+                    let amount = weights.get(name).copied().unwrap_or_default();
+                    let too_fine = || PolicyError::new(&[key, name], LimitError::TooFine);
+                    amount.in_parts(limits[limit].limit.parts).ok_or_else(too_fine)
+                };
+                if costs.iter().all(|cost| cost.limit != limit) {
+                    let (each, flat) = (weight(&self.cost)?, weight(&self.flat)?);
+                    costs.push(CostDef { limit, each, flat });
+                }
+            }
+        }
+        Ok(costs)
+    }
+}
+
+fn test(value: &Value) -> Checked<Test> {
+    let bound = value.as_table().filter(|table| table.len() == 1).and_then(|it| it.get("up_to"));
+    match (value, bound) {
+        (Value::String(text), _) if text.is_empty() => Ok(Test::Absent),
+        (Value::String(text), _) => Ok(Test::Text(WildMatch::new(text))),
+        (Value::Integer(_) | Value::Boolean(_), _) => {
+            Ok(Test::Text(WildMatch::new(&value.to_string())))
+        }
+        (_, Some(&Value::Integer(most))) => Ok(Test::UpTo(most as f64)),
+        (_, Some(&Value::Float(most))) => Ok(Test::UpTo(most)),
+        _ => Err(PolicyError::new(&[], "give text, a whole number, or { up_to = 100 }")),
+    }
+}

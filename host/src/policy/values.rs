@@ -1,0 +1,103 @@
+//! The numbers and durations of a policy file.
+
+use std::fmt;
+use std::time::Duration;
+
+use num_integer::Integer;
+use serde::Deserialize;
+use serde::de::{self, Deserializer, Unexpected, Visitor};
+
+/// A `u32` whose errors speak of numbers, not of Rust types.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Count(pub u32);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_i64(Self(0))
+    }
+}
+
+impl Visitor<'_> for Count {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a whole number from 0 to {}", u32::MAX)
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Self, E> {
+        value.try_into().map(Self).map_err(|_| E::invalid_value(Unexpected::Signed(value), &self))
+    }
+}
+
+/// A duration with its unit. A bare number is refused: it could be seconds or milliseconds.
+#[derive(Clone, Copy)]
+pub(super) struct Span(pub Duration);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Self(Duration::ZERO))
+    }
+}
+
+impl Visitor<'_> for Span {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(r#"a duration with its unit, in quotes, such as "500ms", "10s", "5m" or "24h""#)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        humantime::parse_duration(text)
+            .map(Self)
+            .map_err(|cause| E::custom(format!("{text:?} is not a duration: {cause}")))
+    }
+}
+
+const MILLION: u64 = 1_000_000;
+
+/// A number with up to six decimals, kept exactly, in millionths.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amount(u64);
+
+impl Amount {
+    /// The fewest parts of a unit in which it is whole.
+    pub fn denominator(self) -> u32 {
+        (MILLION / self.0.gcd(&MILLION)) as u32
+    }
+
+    /// How many `parts` of a unit it is, unless that is too many.
+    pub fn in_parts(self, parts: u32) -> Option<u32> {
+        (u128::from(self.0) * u128::from(parts) / u128::from(MILLION)).try_into().ok()
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_f64(Self(0))
+    }
+}
+
+impl Visitor<'_> for Amount {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a number from 0 to {}, with at most six decimals", u32::MAX)
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Self, E> {
+        let whole = u32::try_from(value).map(|whole| Self(u64::from(whole) * MILLION));
+        whole.map_err(|_| E::invalid_value(Unexpected::Signed(value), &self))
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Self, E> {
+        let millionths = (value * MILLION as f64).round();
+        if (0.0..=u32::MAX.into()).contains(&value) && millionths / MILLION as f64 == value {
+            return Ok(Self(millionths as u64));
+        }
+        Err(E::invalid_value(Unexpected::Float(value), &self))
+    }
+}
+
+pub(super) fn one_or_many(value: &toml::Value) -> &[toml::Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
