@@ -17,10 +17,13 @@ demo: package
 test: package lib
 	cargo test --locked --workspace --exclude tickgate-py --exclude tickgate-bench
 	$(BIN)/pytest -q
+	@{ command -v valkey-server || command -v redis-server; } >/dev/null \
+		|| echo "NOT TESTED: sharing between hosts. Install redis-server or valkey-server."
 
 lint: $(BIN)/maturin
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p tickgate-ffi --no-default-features -- -D warnings
 	cd bare && cargo fmt --check && cargo clippy --locked -- -D warnings
 	cd tests/fuzz && cargo fmt --check
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p tickgate-core -p tickgate

@@ -52,6 +52,9 @@ typedef enum tickgate_status {
   TICKGATE_PANIC = 8,
   // A ticket's turn has not come. An answer, too.
   TICKGATE_WAITING = 9,
+  // The limit is shared with other hosts, and this one has no lease on it for now. An answer;
+  // `tickgate_limiter_check_lease` gives the cause.
+  TICKGATE_NO_LEASE = 10,
 } tickgate_status;
 
 // What the client should do now.
@@ -149,8 +152,9 @@ typedef struct tickgate_options {
   tickgate_text account;
   // Optional: whose `ip` limits to share, if not "default".
   tickgate_text ip;
-  // Optional: keeps all shared state in this directory. It need not be UTF-8.
-  tickgate_text directory;
+  // Optional: a directory that keeps all shared state, which need not be UTF-8; or the `redis://`
+  // or `rediss://` URL of a server, through which other hosts share the account's limits.
+  tickgate_text shared;
   // Shares nothing, except with the children of a fork.
   bool is_private;
   // Optional: replaces the machine's time.
@@ -406,6 +410,10 @@ void tickgate_limiter_free(struct tickgate_limiter *limiter);
 // Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_checkpoint(const struct tickgate_limiter *limiter);
 
+// Fails, with the cause, if limits are shared through a server and this host has no lease.
+// Takes no ownership; thread-safe unless single-owner.
+enum tickgate_status tickgate_limiter_check_lease(const struct tickgate_limiter *limiter);
+
 // Reads the limiter's clock, for the `_at` functions.
 // Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_limiter_now(const struct tickgate_limiter *limiter, uint64_t *out);
@@ -609,7 +617,7 @@ bool tickgate_route_allow(const struct tickgate_route *route, uint32_t n);
 bool tickgate_route_allow_at(const struct tickgate_route *route, uint32_t n, uint64_t now);
 
 // Admits the request if it fits, and writes its permit; otherwise leaves `out` empty and answers
-// `TICKGATE_LATER` or `TICKGATE_NEVER_FITS`.
+// `TICKGATE_LATER`, `TICKGATE_NO_LEASE` or `TICKGATE_NEVER_FITS`.
 // Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_try_acquire(const struct tickgate_route *route,
                                                 uint32_t n,
@@ -632,7 +640,7 @@ enum tickgate_status tickgate_route_acquire(const struct tickgate_route *route,
                                             struct tickgate_permit *out);
 
 // Answers as `tickgate_route_try_acquire` would, and charges nothing. `out` is optional, and is
-// written with each of the three answers.
+// written with each of those answers.
 // Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_check(const struct tickgate_route *route,
                                           uint32_t n,

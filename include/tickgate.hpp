@@ -315,6 +315,7 @@ struct Limiter : detail::Owner<tickgate_limiter, tickgate_limiter_free> {
     Status release(const char *limit, std::uint32_t slots, const char *key = nullptr) const noexcept {
         return {tickgate_limiter_release(get(), limit, slots, key)};
     }
+    Status check_lease() const noexcept { return {tickgate_limiter_check_lease(get())}; }
     Status close(const char *key) const noexcept { return {tickgate_limiter_close(get(), key)}; }
 };
 

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use crate::kinds::{Answer, Counter, Seen, with_counter};
 use crate::time::Moment;
-use crate::{END_OF_TIME, Memory, Meter, Time, nanos};
+use crate::{END_OF_TIME, Memory, Meter, Notes, Time, nanos};
 
 /// What a reply says about one of a permit's limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,6 +97,13 @@ impl<M: Memory> Meter<'_, M> {
             self.adopt_size(size);
         }
         let seen = used.filter(|_| believed).map(|used| Seen { used, reset: report.reset });
+        // The count is that of all hosts, so only they together can tell what it reveals.
+        if let (Some(Seen { used, .. }), true, false) =
+            (seen, self.spec.is_leased, self.spec.is_cap)
+        {
+            self.note(Notes { reported: used as u32, ..Notes::default() });
+        }
+        let seen = seen.filter(|_| !self.spec.is_leased);
         let lateness = at.now.saturating_sub(sent + self.spec.guard);
         let answer = Answer { units, receipt, sent, lateness, size: self.capacity(), seen };
         // Replies come out of order, so none can say what a cap holds now.

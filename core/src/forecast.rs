@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use crate::kinds::{Ask, Rule};
 use crate::time::{Moment, NEVER};
-use crate::{Memory, Meter, Route, Time, Word};
+use crate::{Memory, Meter, Route, Time};
 
 /// How long a request has to wait on one limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub struct Forecast<'a> {
     /// Exact with nothing ahead, and otherwise no more than the wait will be; `None` if only a
     /// release can help.
     pub wait: Option<Duration>,
-    /// The part of it that no release can shorten.
+    /// The part of it that no release or larger lease can shorten.
     pub least: Duration,
 }
 
@@ -30,9 +30,13 @@ impl<'a, M: Memory> Route<'a, M> {
         self.costs.iter().enumerate().map(move |(position, cost)| {
             let (Ask { cost: own, room }, meter) = (cost.ask(n), &cost.meter);
             let units = own.saturating_add(ahead.get(position).copied().unwrap_or(0));
-            let paused_until = meter.state.line.paused_until.get();
-            let ready = meter.has_admitted_at(units, room, at).max(paused_until);
-            let least = at.until(if meter.is_cap() { paused_until } else { ready });
+            let (paused_until, is_leased) = (meter.paused_until(), meter.spec.is_leased);
+            let ready = match is_leased {
+                true => cost.fits_at(Ask { cost: units.min(room), room }, at),
+                false => meter.has_admitted_at(units, room, at),
+            };
+            let ready = ready.max(paused_until);
+            let least = at.until(if meter.is_cap() || is_leased { paused_until } else { ready });
             Forecast {
                 limit: meter.name(),
                 wait: at.until(ready),

@@ -32,6 +32,11 @@ impl<'a, M: Memory> Keys<'a, M> {
         self.probe(hash, |owner| [0, hash.get()].contains(&owner.get()))
     }
 
+    /// Whether the key has no place of its own, and can get none.
+    pub fn is_full_for(&self, hash: NonZeroU64) -> bool {
+        self.owners.get(self.find(hash)).is_none_or(|owner| ![0, hash.get()].contains(&owner.get()))
+    }
+
     /// The places that keys have taken, each with its key's hash.
     pub fn claimed(&self) -> impl Iterator<Item = (usize, NonZeroU64)> + use<'a, M> {
         let owners = self.owners.iter().enumerate();

@@ -3,10 +3,11 @@
 use core::time::Duration;
 
 use crate::kinds::{Ask, Cap, Counter, Refund, Rule, with_counter};
-use crate::sizing::Sizing;
+use crate::sizing::{Access, Sizing};
 use crate::time::Moment;
 use crate::{
-    Cost, END_OF_TIME, Holders, Kind, Limit, LimitError, Memory, SEATS, State, Time, Word, nanos,
+    Cost, END_OF_TIME, Holders, Kind, Limit, LimitError, Memory, Notes, SEATS, State, Time, Word,
+    nanos,
 };
 
 /// The part of a meter that never changes.
@@ -18,6 +19,7 @@ pub(crate) struct Spec<'a> {
     /// The furthest off that a reported reset can be.
     pub recovery: u64,
     pub is_cap: bool,
+    pub is_leased: bool,
     pub name: &'a str,
 }
 
@@ -34,6 +36,7 @@ impl<'a> Spec<'a> {
                     (_, Some(recovery)) => nanos(recovery),
                 },
                 is_cap: matches!(limit.kind, Kind::Cap { .. }),
+                is_leased: false,
                 name: limit.name,
             }),
             Err(error) => Err(error),
@@ -52,7 +55,7 @@ pub struct Usage {
     pub size: u32,
     /// The part of it that only urgent routes may spend.
     pub reserve: u32,
-    /// The units in use. Debt can take it above `size`.
+    /// The units in use, on all hosts. Debt can take it above `size`.
     pub used: u64,
     /// The most that one urgent request could take, were the limit not paused.
     pub remaining: u32,
@@ -116,13 +119,15 @@ impl<'a, M: Memory> Meter<'a, M> {
         let at = Moment::read(time);
         let Sizing { size, reserve, .. } = self.sizing();
         let all = Ask { cost: self.in_parts(size), room: self.in_parts(size) };
-        let used = with_counter!(&self.spec.rule, counter => counter.used(self.state, at));
-        let used = self.in_units(used);
+        let (own, mut room) = (self.own_use(at), all.room);
+        if self.spec.is_leased {
+            room = self.within_lease(room, Access::URGENT, at.now).unwrap_or(0);
+        }
         Usage {
             size,
             reserve,
-            used,
-            remaining: u64::from(size).saturating_sub(used) as u32,
+            used: self.in_units(own.saturating_add(self.state.line.elsewhere.get())),
+            remaining: room.saturating_sub(own) as u32 / self.parts().max(1),
             reset: at.until(self.fits_at(all, at)),
             paused: at.until(self.state.line.paused_until.get()).unwrap_or_default(),
         }
@@ -132,6 +137,11 @@ impl<'a, M: Memory> Meter<'a, M> {
     pub fn pause(&self, duration: Duration, time: impl Time) {
         let until = (Moment::read(time).now + nanos(duration)).min(END_OF_TIME);
         self.state.line.paused_until.change(|current| (current < until).then_some(until));
+    }
+
+    /// When the pause ends, or ended; zero if there has been none or it was lifted.
+    pub fn paused_until(&self) -> u64 {
+        self.state.line.paused_until.get()
     }
 
     /// Lifts any pause.
@@ -148,10 +158,12 @@ impl<'a, M: Memory> Meter<'a, M> {
 
     /// Charges `units` without asking. The limit may run into debt.
     pub fn charge(&self, units: u32, time: impl Time) {
-        self.charge_parts(self.in_parts(units).min(u32::MAX.into()), Moment::read(time));
+        self.charge_parts(self.in_parts(units), time);
     }
 
-    pub(crate) fn charge_parts(&self, parts: u64, at: Moment) {
+    /// [`charge`](Self::charge), in parts.
+    pub fn charge_parts(&self, parts: u64, time: impl Time) {
+        let (parts, at) = (parts.min(u32::MAX.into()), Moment::read(time));
         if parts > 0 {
             let ask = Ask { cost: parts, room: self.capacity() };
             with_counter!(&self.spec.rule, counter => counter.charge(self.state, ask, at));
@@ -164,6 +176,10 @@ impl<'a, M: Memory> Meter<'a, M> {
             return Err(LimitError::NotACap);
         }
         let at = Moment::read(time);
+        if self.spec.is_leased {
+            let released = u64::from(slots).saturating_sub(self.own_use(at)) as u32;
+            self.note(Notes { released, ..Notes::default() });
+        }
         with_counter!(&self.spec.rule, counter => counter.release(self.state, slots.into(), at));
         Ok(())
     }
@@ -196,7 +212,11 @@ impl<'a, M: Memory> Meter<'a, M> {
         // A plain cap tells its holders apart exactly, even within one instant.
         let cleared =
             self.was_cleared_since(refund.admitted_at) && !matches!(self.spec.rule, Rule::Cap(_));
-        if refund.units > 0 && !cleared {
+        // A leased bucket's count may have drained since.
+        let is_drained = matches!(self.spec.rule, Rule::Cap(_))
+            && !self.spec.is_cap
+            && at.now.saturating_sub(refund.admitted_at) > self.spec.guard;
+        if refund.units > 0 && !cleared && !is_drained {
             with_counter!(&self.spec.rule, counter => counter.refund(self.state, refund, at));
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::kinds::{Refund, Rule};
 use crate::time::Moment;
-use crate::{Cost, Feedback, MAX_COSTS, Memory, Route, Time};
+use crate::{Cost, Feedback, MAX_COSTS, Memory, Meter, Route, Time};
 
 /// The receipt for one admission. Dropping it changes nothing: the request stays charged.
 ///
@@ -76,9 +76,8 @@ impl<'r, M: Memory> Permit<'r, M> {
     /// that expire stand for things that outlive it, such as open orders, and stay.
     pub fn finish(&mut self, time: impl Time) {
         let at = Moment::read(time);
-        for mut charge in
-            self.charges().filter(|it| matches!(it.cost.meter.spec.rule, Rule::Cap(_)))
-        {
+        let is_plain = |meter: &Meter<M>| meter.is_cap() && matches!(meter.spec.rule, Rule::Cap(_));
+        for mut charge in self.charges().filter(|charge| is_plain(&charge.cost.meter)) {
             charge.give_back(u64::MAX, at);
         }
     }

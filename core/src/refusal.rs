@@ -13,6 +13,12 @@ pub enum Refusal<'a> {
         /// The exact wait, while nothing else happens; `None` if only a release can help.
         wait: Option<Duration>,
     },
+    /// The limit is shared with other hosts, and this one has no lease on it: the server has not
+    /// answered in time, or has just started.
+    NoLease {
+        /// That limit.
+        limit: &'a str,
+    },
     /// It costs more than a limit holds, so no wait would help.
     NeverFits {
         /// That limit.
@@ -24,6 +30,24 @@ pub enum Refusal<'a> {
     },
 }
 
+impl<'a> Refusal<'a> {
+    /// The limit that it is about.
+    pub fn limit(&self) -> &'a str {
+        let (Self::Later { limit, .. } | Self::NoLease { limit } | Self::NeverFits { limit, .. }) =
+            self;
+        limit
+    }
+
+    /// When to try again; `None` if no wait is known to help.
+    pub fn wait(&self) -> Option<Duration> {
+        match self {
+            Self::Later { wait, .. } => *wait,
+            Self::NoLease { .. } => Some(crate::RENEWAL),
+            Self::NeverFits { .. } => None,
+        }
+    }
+}
+
 impl fmt::Display for Refusal<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -33,6 +57,10 @@ impl fmt::Display for Refusal<'_> {
             Self::Later { limit, wait: None } => {
                 write!(f, "limit `{limit}` is full until a slot is released")
             }
+            Self::NoLease { limit } => write!(
+                f,
+                "this host has no lease on limit `{limit}`: its server is not answering, or has just started"
+            ),
             Self::NeverFits { limit, cost, room } => write!(
                 f,
                 "the request costs {cost} on limit `{limit}`, which never has more than {room} for it"

@@ -1,118 +1,15 @@
 //! Admission: a request is charged to all of its limits, or to none.
 
-use core::num::NonZeroU16;
 use core::time::Duration;
 
 use heapless::Vec;
 
-use crate::kinds::{Ask, Counter, Refund, Rule, with_counter};
-use crate::sizing::Access;
+use crate::kinds::{Ask, Refund, Rule};
 use crate::time::{END_OF_TIME, Moment, NEVER};
-use crate::{LimitError, Memory, Meter, Permit, Refusal, Time, Word};
+use crate::{Cost, LimitError, Memory, Meter, Permit, Refusal, Time};
 
 /// The most limits that one route can charge.
 pub const MAX_COSTS: usize = 8;
-
-/// What a route pays to one limit. Made by [`Meter::cost`].
-#[derive(Clone, Copy)]
-#[repr(C)] // What admission reads comes first, to share cache lines.
-pub struct Cost<'a, M: Memory> {
-    each: u32,
-    flat: u32,
-    /// The room under the policy's own size and reserve.
-    usual_room: u32,
-    /// How many items `each` pays for, if not one.
-    per: Option<NonZeroU16>,
-    access: Access,
-    pub(crate) meter: Meter<'a, M>,
-}
-
-impl<'a, M: Memory> Cost<'a, M> {
-    #[inline(always)]
-    pub(crate) const fn new(meter: Meter<'a, M>, each: u32, flat: u32) -> Self {
-        let access = Access { urgent: false, forced: false };
-        Self { each, flat, usual_room: meter.spec.sizing.room(access), per: None, access, meter }
-    }
-
-    /// For a request that the venue counts but never refuses: it is admitted when the limit is
-    /// full, and may run it into debt, up to sixteen times its size.
-    #[must_use]
-    pub fn forced(self, forced: bool) -> Self {
-        self.with_access(Access { forced, ..self.access })
-    }
-
-    fn with_access(self, access: Access) -> Self {
-        Self { access, usual_room: self.meter.spec.sizing.room(access), ..self }
-    }
-
-    /// Makes `each` the cost of every `items` items. Any that are left over are free.
-    #[must_use]
-    pub fn per(self, items: u16) -> Self {
-        Self { per: NonZeroU16::new(items).filter(|_| items > 1), ..self }
-    }
-
-    #[inline(always)]
-    pub(crate) fn units(&self, n: u32) -> u64 {
-        let n = self.per.map_or(n, |per| n / u32::from(per.get()));
-        u64::from(self.each) * u64::from(n) + u64::from(self.flat)
-    }
-
-    /// What `n` items ask for. Its cost may exceed its room.
-    #[inline(always)]
-    pub(crate) fn ask(&self, n: u32) -> Ask {
-        Ask { cost: self.units(n), room: self.meter.room(self.usual_room, self.access) }
-    }
-
-    /// What `n` items ask for, unless the limit is paused or too small for them.
-    #[inline(always)]
-    fn open_to(&self, n: u32, now: u64) -> Option<Ask> {
-        let ask = self.ask(n);
-        (!self.meter.is_paused(now) && ask.cost <= ask.room).then_some(ask)
-    }
-
-    #[inline(always)]
-    fn fits(&self, counter: &impl Counter, n: u32, at: Moment) -> bool {
-        self.open_to(n, at.now).is_some_and(|ask| counter.fits(self.meter.state, ask, at))
-    }
-
-    #[inline(always)]
-    pub(crate) fn take(&self, counter: &impl Counter, n: u32, at: Moment) -> Option<u64> {
-        counter.take(self.meter.state, self.open_to(n, at.now)?, at)
-    }
-
-    /// Admits to this limit alone. The smallest kind is compiled into the caller.
-    #[inline(always)]
-    pub(crate) fn take_alone(&self, n: u32, now: u64, time: impl Time) -> Option<u64> {
-        match &self.meter.spec.rule {
-            Rule::Bucket(bucket) => self.take(bucket, n, Moment { now, utc_offset: 0 }),
-            _ => self.take_any(n, Moment { now, utc_offset: time.utc_offset() }),
-        }
-    }
-
-    #[inline(always)]
-    fn fits_alone(&self, n: u32, at: Moment) -> bool {
-        match &self.meter.spec.rule {
-            Rule::Bucket(bucket) => self.fits(bucket, n, at),
-            _ => self.fits_any(n, at),
-        }
-    }
-
-    #[inline(never)]
-    fn fits_any(&self, n: u32, at: Moment) -> bool {
-        with_counter!(&self.meter.spec.rule, counter => self.fits(counter, n, at))
-    }
-
-    #[inline(always)]
-    fn take_any(&self, n: u32, at: Moment) -> Option<u64> {
-        with_counter!(&self.meter.spec.rule, counter => self.take_apart(n, at, counter))
-    }
-
-    /// A function for each kind, so that none pays to save the registers of another.
-    #[inline(never)]
-    fn take_apart(&self, n: u32, at: Moment, counter: &impl Counter) -> Option<u64> {
-        self.take(counter, n, at)
-    }
-}
 
 /// A kind of request, with its cost on each limit. Build it once and use it many times.
 ///
@@ -145,7 +42,7 @@ impl<'a, M: Memory> Route<'a, M> {
     #[must_use]
     pub fn urgent(mut self, urgent: bool) -> Self {
         for cost in &mut self.costs {
-            *cost = cost.with_access(Access { urgent, ..cost.access });
+            *cost = cost.urgent(urgent);
         }
         self
     }
@@ -210,12 +107,15 @@ impl<'a, M: Memory> Route<'a, M> {
         let mut latest = (at.now, None);
         for cost in &self.costs {
             let Ask { cost: units, room } = cost.ask(n);
-            let fits_at = cost.meter.fits_at(Ask { cost: units.min(room), room }, at);
-            let paused_until = cost.meter.state.line.paused_until.get();
+            let fits_at = cost.fits_at(Ask { cost: units.min(room), room }, at);
+            let paused_until = cost.meter.paused_until();
             let ready = if now > END_OF_TIME { NEVER } else { fits_at.max(paused_until) };
             if ready > latest.0 {
                 latest = (ready, Some(cost.meter.name()));
             }
+        }
+        if let Some(meter) = self.meters().find(|meter| meter.lacks_lease(now)) {
+            return Err(Refusal::NoLease { limit: meter.name() });
         }
         match latest {
             (ready, Some(limit)) => Err(Refusal::Later { limit, wait: at.until(ready) }),
@@ -245,6 +145,7 @@ impl<'a, M: Memory> Route<'a, M> {
         // Looking first means that only a lost race leaves anything to undo.
         for cost in self.costs.iter().skip(1) {
             if !cost.fits_alone(n, at) {
+                self.ask_for_leases(n, at);
                 return Err(cost);
             }
         }
@@ -259,6 +160,14 @@ impl<'a, M: Memory> Route<'a, M> {
             }
         }
         Ok(())
+    }
+
+    /// Asking for all that are short at once saves a round for each.
+    #[inline(always)]
+    fn ask_for_leases(&self, n: u32, at: Moment) {
+        for cost in self.costs.iter().filter(|cost| cost.meter.spec.is_leased) {
+            cost.fits_alone(n, at);
+        }
     }
 
     #[cold]

@@ -104,6 +104,7 @@ impl Session {
         let admitted = |route: &Route<M>| match route.try_acquire(1, at) {
             Ok(_) => Ok(()),
             Err(Refusal::Later { wait: Some(wait), .. }) => Err(later(at.now, wait)),
+            Err(Refusal::NoLease { .. }) => Err(later(at.now, crate::RENEWAL)),
             Err(_) => Err(later(at.now, pacing.reconnect_delay.max(pacing.min_ping_interval))),
         };
         let wake_at = match &mut self.phase {

@@ -17,6 +17,11 @@ pub(crate) struct Access {
     pub forced: bool,
 }
 
+impl Access {
+    pub const USUAL: Self = Self { urgent: false, forced: false };
+    pub const URGENT: Self = Self { urgent: true, forced: false };
+}
+
 /// In the line: `reserve + 1:31 | size + 1:33`, where a zero field stands for the policy's value.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizing {
@@ -54,6 +59,17 @@ fn sources(bits: u64) -> (Option<u32>, Option<u32>) {
     (given((bits >> 32) as u32), given(bits as u32))
 }
 
+/// How a limit's size and reserve have been changed from the policy's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resizing {
+    /// By [`Meter::set_size`].
+    pub chosen: Option<u32>,
+    /// By [`Meter::adopt_size`].
+    pub reported: Option<u32>,
+    /// By [`Meter::set_reserve`].
+    pub reserve: Option<u32>,
+}
+
 impl<M: Memory> Meter<'_, M> {
     /// The size in force.
     pub fn size(&self) -> u32 {
@@ -61,7 +77,7 @@ impl<M: Memory> Meter<'_, M> {
     }
 
     /// The size in force, in parts.
-    pub(crate) fn capacity(&self) -> u64 {
+    pub fn capacity(&self) -> u64 {
         self.in_parts(self.size())
     }
 
@@ -120,6 +136,13 @@ impl<M: Memory> Meter<'_, M> {
         let field = (u64::from(reserve) + 1) << SIZE_BITS;
         self.state.line.sizing.change(|bits| Some(field | bits & SIZE_FIELD));
         Ok(())
+    }
+
+    /// How the size and reserve have been changed.
+    pub fn resizing(&self) -> Resizing {
+        let (chosen, reported) = sources(self.state.line.size_sources.get());
+        let reserve = (self.state.line.sizing.get() >> SIZE_BITS).checked_sub(1);
+        Resizing { chosen, reported, reserve: reserve.map(|reserve| reserve as u32) }
     }
 
     /// Returns to the policy's size and reserve.

@@ -2,8 +2,8 @@
 
 use crate::{Atomic, Local, Memory};
 
-/// The state of one limit, or of one key of a keyed limit. Admission touches only its first cache
-/// line.
+/// The state of one limit, or of one key of a keyed limit. Unless it is leased, admission touches
+/// only its first cache line.
 #[repr(C, align(64))]
 pub struct Line<M: Memory> {
     /// The usage, laid out by each kind.
@@ -24,6 +24,11 @@ pub struct Line<M: Memory> {
     pub(crate) cleared_before: M::Narrow,
     /// The sizes that the user and the venue have given: see `sizing`.
     pub(crate) size_sources: M::Narrow,
+    /// If the limit is leased: the end of the lease, `usual room:32 | urgent room:32`, and the
+    /// parts that other hosts use.
+    pub(crate) leased_until: M::Narrow,
+    pub(crate) lease_rooms: M::Narrow,
+    pub(crate) elsewhere: M::Narrow,
 }
 
 macro_rules! unused_line {
@@ -38,6 +43,9 @@ macro_rules! unused_line {
             cleared_before: $narrow,
             strikes: $wide,
             size_sources: $narrow,
+            leased_until: $narrow,
+            lease_rooms: $narrow,
+            elsewhere: $narrow,
         }
     };
 }

@@ -22,8 +22,9 @@ pub struct tickgate_options<'a> {
     account: tickgate_text<'a>,
     /// Optional: whose `ip` limits to share, if not "default".
     ip: tickgate_text<'a>,
-    /// Optional: keeps all shared state in this directory. It need not be UTF-8.
-    directory: tickgate_text<'a>,
+    /// Optional: a directory that keeps all shared state, which need not be UTF-8; or the `redis://`
+    /// or `rediss://` URL of a server, through which other hosts share the account's limits.
+    shared: tickgate_text<'a>,
     /// Shares nothing, except with the children of a fork.
     is_private: bool,
     /// Optional: replaces the machine's time.
@@ -118,17 +119,12 @@ pub extern "C" fn tickgate_limiter_new(
         let options = Options {
             account: given.account.optional("account")?.map(String::from),
             ip: given.ip.optional("ip")?.map(String::from),
-            shared: match (given.is_private, given.directory.path()) {
+            shared: match (given.is_private, given.shared.path()) {
                 (true, Some(_)) => {
-                    return Err(Failure::argument(
-                        "directory",
-                        "is of no use to a private limiter",
-                    ));
+                    return Err(Failure::argument("shared", "is of no use to a private limiter"));
                 }
                 (true, None) => Sharing::Private,
-                (false, directory) => {
-                    directory.map_or(Sharing::Automatic, |it| Sharing::Directory(it.into()))
-                }
+                (false, place) => place.map_or(Sharing::Automatic, Sharing::at),
             },
             clock: given.clock.map(|clock| clock.0.clone()),
             guard: given.guard.copied().map(Duration::from_nanos),
@@ -154,6 +150,14 @@ pub extern "C" fn tickgate_limiter_checkpoint(
     limiter: Option<&tickgate_limiter>,
 ) -> tickgate_status {
     on_limiter!(limiter => limiter.checkpoint())
+}
+
+/// Fails, with the cause, if limits are shared through a server and this host has no lease.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickgate_limiter_check_lease(
+    limiter: Option<&tickgate_limiter>,
+) -> tickgate_status {
+    on_limiter!(limiter => limiter.check_lease())
 }
 
 /// Reads the limiter's clock, for the `_at` functions.

@@ -57,7 +57,7 @@ pub extern "C" fn tickgate_route_allow_at(
 }
 
 /// Admits the request if it fits, and writes its permit; otherwise leaves `out` empty and answers
-/// `TICKGATE_LATER` or `TICKGATE_NEVER_FITS`.
+/// `TICKGATE_LATER`, `TICKGATE_NO_LEASE` or `TICKGATE_NEVER_FITS`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickgate_route_try_acquire(
     route: Option<&'static tickgate_route>,
@@ -99,7 +99,7 @@ pub extern "C" fn tickgate_route_acquire(
 }
 
 /// Answers as `tickgate_route_try_acquire` would, and charges nothing. `out` is optional, and is
-/// written with each of the three answers.
+/// written with each of those answers.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickgate_route_check(
     route: Option<&tickgate_route>,
@@ -126,8 +126,7 @@ fn verdict(
 ) -> Result<(), Failure> {
     let (limit, wait) = match answer {
         Ok(()) => ("", Some(Duration::ZERO)),
-        Err(Refusal::Later { limit, wait }) => (limit, wait),
-        Err(Refusal::NeverFits { limit, .. }) => (limit, None),
+        Err(refusal) => (refusal.limit(), refusal.wait()),
     };
     if let Some(out) = out {
         out.write(tickgate_verdict { limit: limit.into(), wait: nanos(wait) });

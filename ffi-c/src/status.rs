@@ -31,6 +31,9 @@ pub enum tickgate_status {
     TickgatePanic = 8,
     /// A ticket's turn has not come. An answer, too.
     TickgateWaiting = 9,
+    /// The limit is shared with other hosts, and this one has no lease on it for now. An answer;
+    /// `tickgate_limiter_check_lease` gives the cause.
+    TickgateNoLease = 10,
 }
 use tickgate_status::*;
 
@@ -70,7 +73,7 @@ impl From<Error> for Failure {
                 TickgateUnknownRoute
             }
             Error::UnknownLimit { .. } | Error::NotCharged(_) => TickgateUnknownLimit,
-            Error::Memory(_) | Error::Sharing(_) => TickgateSystemError,
+            Error::Memory(_) | Error::Sharing(_) | Error::Server { .. } => TickgateSystemError,
             _ => TickgateBadArgument,
         };
         Self::new(status, &error.to_string())
@@ -89,6 +92,7 @@ impl From<Refusal<'_>> for Failure {
     fn from(refusal: Refusal) -> Self {
         Self(match refusal {
             Refusal::Later { .. } => TickgateLater,
+            Refusal::NoLease { .. } => TickgateNoLease,
             Refusal::NeverFits { .. } => TickgateNeverFits,
         })
     }

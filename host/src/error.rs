@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{AllocationError, LimitError, PolicyError, Refusal, SharingError};
+use crate::{AllocationError, LimitError, PolicyError, Refusal, ServerUrl, SharingError};
 
 /// A fault in setting up or steering a limiter. Admission itself fails only with a [`Refusal`].
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +15,10 @@ pub enum Error {
     Allocation(#[from] AllocationError),
     #[error(transparent)]
     Sharing(#[from] SharingError),
+    #[error("{server}: {cause}")]
+    Server { server: ServerUrl, cause: String },
+    #[error("limit `{0}` has no place for another key, which hosts cannot share; raise its `keys`")]
+    TooManyKeys(String),
     #[error("this limiter cannot be shared: {0}")]
     CannotShare(&'static str),
     #[error(

@@ -159,8 +159,8 @@ impl<M: Form> Route<M> {
     pub fn wait_time(&self, n: u32) -> Result<Option<Duration>, Refusal<'_>> {
         match self.check(n) {
             Ok(()) => Ok(Some(Duration::ZERO)),
-            Err(Refusal::Later { wait, .. }) => Ok(wait),
-            Err(never) => Err(never),
+            Err(never @ Refusal::NeverFits { .. }) => Err(never),
+            Err(later) => Ok(later.wait()),
         }
     }
 

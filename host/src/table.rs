@@ -19,6 +19,7 @@ pub(crate) struct Table<M: Form> {
     storage: Arc<Storage>,
     /// This process among those that share the storage.
     seat: Option<Arc<Seat>>,
+    is_leased: bool,
     /// Makes the table as thread-safe as its words.
     words: PhantomData<Line<M>>,
 }
@@ -37,13 +38,20 @@ impl<M: Form> Table<M> {
     /// The usage of `shared`, under another size, reserve or guard.
     pub fn view_of(shared: &Table<Atomic>, limit: Limit) -> Result<Self, Error> {
         assert!(M::IS_ATOMIC);
-        Self::on(limit, shared.storage.clone(), shared.seat.clone())
+        let view = Self::on(limit, shared.storage.clone(), shared.seat.clone())?;
+        Ok(Self { is_leased: shared.is_leased, ..view })
     }
 
     fn on(limit: Limit, storage: Arc<Storage>, seat: Option<Arc<Seat>>) -> Result<Self, Error> {
         limit.check().map_err(Error::of_limit(limit.name))?;
         let (name, limit) = (limit.name.into(), Limit { name: "", ..limit });
-        Ok(Self { name, limit, storage, seat, words: PhantomData })
+        Ok(Self { name, limit, storage, seat, is_leased: false, words: PhantomData })
+    }
+
+    /// The same table as one host's part of the limit.
+    #[cfg(feature = "redis")]
+    pub fn leased(self) -> Self {
+        Self { is_leased: true, ..self }
     }
 
     /// An unused private table like this one, with the same size, reserve and pause.
@@ -59,7 +67,8 @@ impl<M: Form> Table<M> {
 
     /// The limit itself. For a keyed limit, it carries only the size, reserve and pause.
     pub fn meter(&self) -> Meter<'_, M> {
-        let meter = Meter::new(&self.limit(), self.state(0)).expect("the limit was checked");
+        let new = if self.is_leased { Meter::leased } else { Meter::new };
+        let meter = new(&self.limit(), self.state(0)).expect("the limit was checked");
         self.seat.as_deref().map_or(meter, |seat| meter.with_holders(seat))
     }
 
@@ -68,6 +77,11 @@ impl<M: Form> Table<M> {
         let place = 1 + self.keys().claim(hash);
         self.storage.provide(place)?;
         Ok(self.meter().with_state(self.state(place)))
+    }
+
+    /// Whether the key has to share a place, which other hosts would know nothing of.
+    pub fn is_too_full_for(&self, hash: NonZeroU64) -> bool {
+        self.is_leased && self.keys().is_full_for(hash)
     }
 
     /// The meter of a key, for looking only: a new key takes no place.

@@ -33,6 +33,9 @@ impl Raise for Error {
                 error.path().as_os_str().to_owned(),
                 error.is_damage(),
             )),
+            Self::Server { server, .. } => {
+                SharingError::new_err((message, server.to_string(), false))
+            }
             Self::Memory(_) => PyMemoryError::new_err(message),
             _ => PyValueError::new_err(message),
         }
@@ -51,13 +54,10 @@ impl Raise for tickgate::PolicyError {
 impl Raise for Refusal<'_> {
     #[cold]
     fn raise(self) -> PyErr {
+        let (message, limit) = (self.to_string(), self.limit().to_owned());
         match self {
-            Self::Later { limit, wait } => {
-                RateLimitedError::new_err((self.to_string(), limit.to_owned(), seconds(wait)))
-            }
-            Self::NeverFits { limit, .. } => {
-                NeverFitsError::new_err((self.to_string(), limit.to_owned()))
-            }
+            Self::NeverFits { .. } => NeverFitsError::new_err((message, limit)),
+            _ => RateLimitedError::new_err((message, limit, seconds(self.wait()))),
         }
     }
 }

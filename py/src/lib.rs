@@ -24,7 +24,7 @@ mod _tickgate {
         policy::Policy,
         route::{Route, rate},
         session::Session,
-        shared::SharedBudget,
+        shared::{ServerBudget, SharedBudget},
         waiting::Ticket,
     };
 

@@ -16,7 +16,8 @@ use crate::shared;
 ///
 /// A named policy on the machine's clock is shared with every limiter on the machine that has the
 /// same `ip` or `account` label, across processes and restarts. `shared=False` keeps it private; a
-/// directory keeps the shared state there.
+/// directory keeps the shared state there; and a `redis://` or `rediss://` URL shares the account's
+/// limits with other hosts.
 ///
 /// `clock` replaces the machine's time. `guard`, in seconds, overrides every limit's guard. `seed`
 /// makes the jitter of backoff repeatable, as it already is on a manual clock.
@@ -33,7 +34,7 @@ impl FromPyObject<'_, '_> for Shared {
         Ok(Self(match value.cast_exact::<PyBool>() {
             Ok(flag) if flag.is_true() => Sharing::Required,
             Ok(_) => Sharing::Private,
-            Err(_) => Sharing::Directory(value.extract()?),
+            Err(_) => Sharing::at(value.extract::<std::path::PathBuf>()?),
         }))
     }
 }
@@ -86,6 +87,7 @@ impl Limiter {
                 ));
             }
             Sharing::Directory(directory) => options.set_item("shared", directory)?,
+            Sharing::Server(url) => options.set_item("shared", url.reveal())?,
             _ => {}
         }
         options.set_item("account", &given.account)?;
@@ -101,6 +103,11 @@ impl Limiter {
     /// Write shared usage to disk now. That happens by itself each second, and at exit.
     fn checkpoint(&self, py: Python) -> PyResult<()> {
         py.detach(|| self.0.checkpoint()).or_raise()
+    }
+
+    /// Raise `SharingError`, with the cause, if this host has no lease from its server.
+    fn check_lease(&self) -> PyResult<()> {
+        self.0.check_lease().or_raise()
     }
 
     /// The policy that it was opened on.

@@ -89,8 +89,8 @@ impl Route {
         // SAFETY: a permit goes to `issue`, and a refusal ends here.
         match unsafe { self.unbound() }.try_acquire(n.0) {
             Ok(permit) => self.issue(py, permit).map(Some),
-            Err(Refusal::Later { .. }) => Ok(None),
-            Err(never) => Err(never.raise()),
+            Err(never @ Refusal::NeverFits { .. }) => Err(never.raise()),
+            Err(_) => Ok(None),
         }
     }
 

@@ -1,10 +1,10 @@
-//! Usage as dictionaries, and the machine's shared budgets for the command line.
+//! Usage as dictionaries, and shared budgets for the command line.
 
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tickgate::{Error, Snapshot};
+use tickgate::{Error, HostStatus, LeaseStatus, ServerUrl, Snapshot};
 
 use crate::convert::seconds;
 use crate::errors::{OrRaise, Raise};
@@ -67,5 +67,67 @@ impl SharedBudget {
     /// Forget all usage, pauses and changes of size.
     fn reset(&self) -> PyResult<()> {
         self.0.reset().map_err(Error::from).or_raise()
+    }
+}
+
+/// The hosts that share one account's limits through a server.
+#[pyclass(frozen, module = "tickgate._tickgate")]
+pub struct ServerBudget(tickgate::ServerBudget);
+
+#[derive(IntoPyObject)]
+struct Lease {
+    limit: String,
+    size: u32,
+    leased: u32,
+    used: u32,
+}
+
+#[derive(IntoPyObject)]
+struct Host {
+    host: String,
+    pid: u32,
+    state: &'static str,
+    age: f64,
+    leases: Vec<Lease>,
+}
+
+#[pymethods]
+impl ServerBudget {
+    /// Every budget on the server at `url`.
+    #[staticmethod]
+    fn all(py: Python, url: String) -> PyResult<Vec<Self>> {
+        let found = py.detach(|| tickgate::ServerBudget::all(&ServerUrl::new(url)));
+        Ok(found.or_raise()?.into_iter().map(Self).collect())
+    }
+
+    #[getter]
+    fn policy(&self) -> &str {
+        self.0.policy()
+    }
+
+    #[getter]
+    fn scope(&self) -> &str {
+        tickgate::Scope::Account.name()
+    }
+
+    #[getter]
+    fn label(&self) -> &str {
+        self.0.label()
+    }
+
+    /// The hosts that are live or still hold something.
+    fn hosts(&self) -> Vec<Host> {
+        let lease =
+            |LeaseStatus { limit, size, leased, used, .. }| Lease { limit, size, leased, used };
+        let host = |HostStatus { host, pid, state, age, leases, .. }| {
+            let leases = leases.into_iter().map(lease).collect();
+            Host { host, pid, state, age: age.as_secs_f64(), leases }
+        };
+        self.0.hosts().into_iter().map(host).collect()
+    }
+
+    /// Free all that is held for hosts that are not live.
+    fn reset(&self, py: Python) -> PyResult<()> {
+        py.detach(|| self.0.reset()).or_raise()
     }
 }

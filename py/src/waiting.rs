@@ -27,9 +27,13 @@ fn step<'py>(py: Python<'py>, route: &Route, turn: Turn<'static>) -> PyResult<St
         Turn::Admitted(permit) => route.issue(py, permit).map(Step::Done),
         Turn::Refused(refusal) => Err(refusal.raise()),
         Turn::Waiting { sleep, long } => {
-            if let Some(Refusal::Later { limit, wait }) = long {
+            if let Some(reason) = long {
+                let (has_lease, wait) = (!matches!(reason, Refusal::NoLease { .. }), reason.wait());
                 let waiting = py.import("tickgate.waiting")?;
-                waiting.call_method1("log_wait", (route.name(), limit, seconds(wait)))?;
+                waiting.call_method1(
+                    "log_wait",
+                    (route.name(), reason.limit(), has_lease.then(|| seconds(wait))),
+                )?;
             }
             Ok(Step::Sleep(sleep))
         }

@@ -4,19 +4,21 @@ import argparse
 import io
 import json
 import math
+import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ._tickgate import Policy, SharedBudget, __version__
+from ._tickgate import Policy, ServerBudget, SharedBudget, __version__
 from .errors import SharingError, TickgateError
 
 if TYPE_CHECKING:
     from ._tickgate import LimitSnapshot
 
 BAR_WIDTH = 20
+Budget = SharedBudget | ServerBudget
 
 
 def duration(seconds: float) -> str:
@@ -26,42 +28,66 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {seconds:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
 
-def title(budget: SharedBudget) -> str:
+def title(budget: Budget) -> str:
     return f"{budget.policy}, {budget.scope} {budget.label!r}"  # repr disarms control characters
+
+
+def bar(used: int, size: int) -> str:
+    filled = min(BAR_WIDTH, math.ceil(BAR_WIDTH * used / max(size, 1)))
+    return f"[{'#' * filled:.<{BAR_WIDTH}}] {used:>6}/{size:<6}"
 
 
 def describe(limit: "LimitSnapshot") -> str:
     used, size, reset = limit["used"], limit["size"], limit["reset"]
-    filled = min(BAR_WIDTH, math.ceil(BAR_WIDTH * used / max(size, 1)))
     notes = [
         used and ("held" if reset == math.inf else f"resets in {duration(reset)}"),
         limit["keys"] and f"fullest of {limit['keys']} keys",
         limit["paused"] and f"PAUSED for {duration(limit['paused'])}",
     ]
-    bar = "#" * filled + "." * (BAR_WIDTH - filled)
-    return f"[{bar}] {used:>6}/{size:<6} {', '.join(note for note in notes if note)}".rstrip()
+    return f"{bar(used, size)} {', '.join(note for note in notes if note)}".rstrip()
 
 
-def as_table(budgets: list[SharedBudget]) -> str:
+def describe_hosts(budget: ServerBudget) -> Iterator[str]:
+    for host in budget.hosts():
+        since = f" for {duration(host['age'])}" * (host["state"] != "live")
+        yield f"  host {host['host']!r}, pid {host['pid']}: {host['state']}{since}"
+        for lease in host["leases"]:
+            usage = bar(lease["used"], lease["leased"])
+            yield f"    {lease['limit']:22} {usage} leased, of {lease['size']}"
+
+
+def as_table(budgets: list[Budget]) -> str:
     lines = []
     for budget in budgets:
         lines.append(title(budget))
-        lines += (f"  {name:24} {describe(limit)}" for name, limit in budget.snapshot())
+        if isinstance(budget, ServerBudget):
+            lines += describe_hosts(budget)
+        else:
+            lines += (f"  {name:24} {describe(limit)}" for name, limit in budget.snapshot())
     return "\n".join(lines) or "No shared budgets yet."
 
 
-def as_json(budgets: list[SharedBudget]) -> str:
-    rows = [
-        {"policy": budget.policy, "label": budget.label, "limit": name, **limit}
-        | ({"reset": None} if limit["reset"] == math.inf else {})
-        for budget in budgets
-        for name, limit in budget.snapshot()
-    ]
-    return json.dumps(rows)
+def as_json(budgets: list[Budget]) -> str:
+    def rows(budget: Budget) -> Iterator[dict[str, object]]:
+        owner = {"policy": budget.policy, "label": budget.label}
+        if isinstance(budget, ServerBudget):
+            yield from ({**owner, **host} for host in budget.hosts())
+            return
+        for name, limit in budget.snapshot():
+            reset = None if limit["reset"] == math.inf else limit["reset"]
+            yield {**owner, "limit": name, **limit, "reset": reset}
+
+    return json.dumps([row for budget in budgets for row in rows(budget)])
 
 
-def chosen(args: argparse.Namespace) -> tuple[list[SharedBudget], list[SharingError]]:
-    budgets, errors = SharedBudget.all(args.dir)
+def chosen(args: argparse.Namespace) -> tuple[list[Budget], list[SharingError]]:
+    on_machine, errors = SharedBudget.all(args.dir)
+    budgets = list[Budget](on_machine)
+    if url := args.server or os.environ.get("TICKGATE_SERVER"):
+        try:
+            budgets += ServerBudget.all(url)
+        except SharingError as error:
+            errors.append(error)
     labels = {
         (scope, label) for scope in ("account", "ip") if (label := vars(args)[scope]) is not None
     }
@@ -153,6 +179,7 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--account", metavar="LABEL", help="only this account's")
         command.add_argument("--ip", metavar="LABEL", help="only this address's")
         command.add_argument("--dir", help="where state is kept; default: as for limiters")
+        command.add_argument("--server", metavar="URL", help="its hosts too; or TICKGATE_SERVER")
     parsers[status].add_argument("--watch", action="store_true", help="again each second")
     parsers[status].add_argument("--json", action="store_true", help="as one line of JSON")
     parsers[reset].add_argument("--all", action="store_true", help="every budget")

@@ -33,7 +33,10 @@ class NeverFitsError(TickgateError, ValueError):
 
 
 class SharingError(TickgateError, OSError):
-    """The shared state at `path` cannot be used. `is_damage` if it is ours and beyond repair."""
+    """The shared state at `path`, a file or a server, cannot be used.
+
+    `is_damage` if it is ours and beyond repair.
+    """
 
     def __init__(self, message: str, path: str, is_damage: bool) -> None:
         super().__init__(message)

@@ -24,11 +24,13 @@ def is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def log_wait(route: str, limit: str, seconds: float) -> None:
+def log_wait(route: str, limit: str, seconds: float | None) -> None:
+    """`seconds` is `None` if this host has no lease."""
     import logging
 
-    level = logging.WARNING if seconds >= WARN_AFTER else logging.INFO
-    until = "a slot is released" if seconds == math.inf else f"{seconds:.1f} s from now"
+    level = logging.WARNING if seconds is None or seconds >= WARN_AFTER else logging.INFO
+    events = {None: "its server renews this host's lease", math.inf: "a slot is released"}
+    until = events.get(seconds) or f"{seconds:.1f} s from now"
     logging.getLogger("tickgate").log(level, "%s waits for limit %r until %s", route, limit, until)
 
 

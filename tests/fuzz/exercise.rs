@@ -101,7 +101,7 @@ fn use_every_route(limiter: &Limiter) {
                 Ok(mut permit) if n == 2 => permit.cancel(),
                 Ok(mut permit) => drop(permit.settle(200, [("used", "3")], "{}")),
                 Err(Refusal::NeverFits { cost, room, .. }) => assert!(cost > room),
-                Err(Refusal::Later { limit, .. }) => assert!(!limit.is_empty()),
+                Err(later) => assert!(!later.limit().is_empty()),
             }
         }
     }

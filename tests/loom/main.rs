@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tickgate::core::{
-    Feedback, Keys, Kind, Limit, Line, Memory, Meter, Report, Reset, Route, State, nanos,
+    Feedback, Keys, Kind, Lease, Limit, Line, Memory, Meter, Report, Reset, Route, State, nanos,
 };
 use word::{Modelled, stalling};
 
@@ -108,6 +108,25 @@ fn one_of_two_racers_is_admitted() {
 #[should_panic = "lost count"]
 fn the_models_notice_a_swap_that_is_not_atomic() {
     race_for_the_budget::<Modelled<false>>(WINDOWS[0]);
+}
+
+#[test]
+fn a_host_whose_lease_shrinks_knows_all_that_it_has_admitted() {
+    fn leased(budget: &Budget) -> Meter<'_, Modelled> {
+        Meter::leased(&budget.limit, State::new(&budget.line, &budget.ring)).unwrap()
+    }
+    for limit in [WINDOWS[0], OTHERS[0], OTHERS[3]] {
+        explore(move || {
+            let (budget, lease) =
+                (Budget::new(limit), |room| Lease { room, until: LATER, ..Lease::default() });
+            leased(&budget).grant(lease(SIZE));
+            let other =
+                spawn(&budget, |it| Route::new([leased(it).cost(1, 0)]).unwrap().allow(2, NOW));
+            leased(&budget).grant(lease(1));
+            let published = leased(&budget).own_use(NOW);
+            assert!(!other.join().unwrap() || published == 2, "{}", limit.name);
+        });
+    }
 }
 
 #[test]

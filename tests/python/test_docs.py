@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from hosts import Server, needs_server
 from server import serve
 
 import tickgate
@@ -28,11 +29,17 @@ ccxt.kucoin = kucoin
 def blocks(language):
     for page in PAGES:
         found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
-        yield from (pytest.param(code, id=f"{page.stem}-{i}") for i, code in enumerate(found))
+        for i, code in enumerate(found):
+            marks = [needs_server] * ("redis://" in code)
+            yield pytest.param(code, id=f"{page.stem}-{i}", marks=marks)
 
 
 @pytest.mark.parametrize("code", list(blocks("python")))
-def test_python(code):
+def test_python(code, tmp_path, request):
+    if "redis://" in code:
+        redis = Server(tmp_path).start()
+        request.addfinalizer(redis.stop)
+        code = code.replace("redis://127.0.0.1:6379", redis.url)
     with serve(lambda _: Reply(200, body='{"code": "200000", "data": 1}')) as server:
         if "import ccxt" in code:
             code = REDIRECT + code

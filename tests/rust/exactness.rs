@@ -118,6 +118,7 @@ fn play<M: Form>(shapes: &[Shape], start: u64, steps: &[Step]) {
                             .push((permit, limits.iter_mut().map(|l| l.charge(n, now)).collect()));
                     }
                     Err(Refusal::NeverFits { .. }) => assert!(too_big),
+                    Err(no_lease @ Refusal::NoLease { .. }) => panic!("{no_lease}"),
                     Err(Refusal::Later { wait: None, .. }) => {
                         assert!(!too_big && !fits(SOONEST, u64::MAX / 4 * 3));
                     }

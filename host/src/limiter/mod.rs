@@ -1,6 +1,7 @@
 //! A policy at work: its state, its clock, and the routes that charge it.
 
 mod controls;
+pub(crate) mod home;
 mod lookup;
 mod options;
 
@@ -15,8 +16,8 @@ use crate::connections::{Connection, Connections};
 use crate::table::{Table, hash};
 use crate::{Clock, Error, Form, Policy, Route, Scope};
 pub use controls::{Observation, Snapshot};
+use home::Home;
 pub use lookup::Request;
-use options::Home;
 pub use options::{Options, Sharing};
 
 /// The budget of one policy. Clones share it, and by default so does every limiter on the machine
@@ -84,6 +85,11 @@ impl<M: Form> Limiter<M> {
         Ok(groups.try_for_each(|group| group.save(true))?)
     }
 
+    /// Fails, with the cause, if limits are shared through a server and this host has no lease.
+    pub fn check_lease(&self) -> Result<(), Error> {
+        self.0.home.check_lease()
+    }
+
     /// The policy that it was opened on.
     pub fn policy(&self) -> &Policy {
         &self.0.policy
@@ -130,12 +136,17 @@ impl<M: Form> Limiter<M> {
         match connection.and_then(|connection| connection.meter(limit)) {
             Some(meter) => Ok(meter),
             None if def.keys > 0 => {
-                table.claim(hash(self.required(limit, key)?)).map_err(|cause| {
-                    match self.0.home.group(def.scope) {
+                let key = hash(self.required(limit, key)?);
+                let meter =
+                    table.claim(key).map_err(|cause| match self.0.home.group(def.scope) {
                         Some(group) => group.room_error(cause).into(),
                         None => Error::Memory(cause),
-                    }
-                })
+                    })?;
+                if table.is_too_full_for(key) {
+                    return Err(Error::TooManyKeys(meter.name().into()));
+                }
+                self.0.home.welcome(def.scope, &meter);
+                Ok(meter)
             }
             None => Ok(table.meter()),
         }

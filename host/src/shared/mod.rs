@@ -8,7 +8,7 @@ mod error;
 mod inspect;
 mod live;
 mod location;
-mod process;
+pub(crate) mod process;
 mod seat;
 
 use std::fs::File;
@@ -29,6 +29,8 @@ use live::{Descriptor, Live};
 use location::Paths;
 pub(crate) use location::{Directories, Owner};
 pub(crate) use seat::Seat;
+#[cfg(feature = "redis")]
+pub(crate) use seat::range;
 
 pub(crate) struct Group {
     paths: Paths,

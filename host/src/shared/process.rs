@@ -1,5 +1,5 @@
-//! What a process does for all of its groups and seats: a thread that writes checkpoints, a last
-//! checkpoint at exit, and new seats after a fork.
+//! What a process does for all of its shared state: a thread that writes checkpoints, a last word at
+//! exit, and new seats and threads after a fork.
 
 use std::cell::Cell;
 use std::io::{self, Write};
@@ -14,18 +14,27 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::error::{At, Fault};
 use super::{Group, Seat, SharingError};
+#[cfg(feature = "redis")]
+use crate::hosts::Member;
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
 struct Groups {
     open: Vec<Weak<Group>>,
     has_keeper: bool,
+    #[cfg(feature = "redis")]
+    members: Vec<Weak<Member>>,
 }
 
 type Seats = Vec<Weak<Seat>>;
 
 // Whoever takes both locks takes them in this order.
-static GROUPS: Mutex<Groups> = Mutex::new(Groups { open: Vec::new(), has_keeper: false });
+static GROUPS: Mutex<Groups> = Mutex::new(Groups {
+    open: Vec::new(),
+    has_keeper: false,
+    #[cfg(feature = "redis")]
+    members: Vec::new(),
+});
 static SEATS: Mutex<Seats> = Mutex::new(Vec::new());
 
 fn lock<T>(mutex: &'static Mutex<T>) -> MutexGuard<'static, T> {
@@ -58,6 +67,17 @@ pub(super) fn group(
     Ok(group)
 }
 
+/// The member of this process that `is_same` as `new`, or else `new` itself.
+#[cfg(feature = "redis")]
+pub(crate) fn member(new: Arc<Member>, is_same: impl Fn(&Member) -> bool) -> Arc<Member> {
+    let mut groups = lock(&GROUPS);
+    let members = living(&mut groups.members);
+    let found = members.iter().find(|member| is_same(member)).cloned();
+    groups.members.extend(found.is_none().then(|| Arc::downgrade(&new)));
+    drop(groups); // Dropping the last handle on a member waits for the server.
+    found.unwrap_or(new)
+}
+
 /// Takes a seat, where no fork can come between that and its being listed.
 pub(super) fn seat(take: impl FnOnce() -> Result<Seat, Fault>) -> Result<Arc<Seat>, Fault> {
     let mut seats = lock(&SEATS);
@@ -71,11 +91,15 @@ fn start_keeper(groups: &mut Groups) -> io::Result<()> {
     if groups.has_keeper || groups.open.is_empty() {
         return Ok(());
     }
+    spawn(keep).map(|()| groups.has_keeper = true)
+}
+
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     // The thread inherits this mask, so it never takes a signal that the program is waiting for.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let spawned = thread::Builder::new().name("tickgate".into()).spawn(keep);
+    let spawned = thread::Builder::new().name("tickgate".into()).spawn(work);
     mask.thread_set_mask()?;
-    spawned.map(|_| groups.has_keeper = true)
+    spawned.map(drop)
 }
 
 fn keep() {
@@ -108,6 +132,11 @@ pub(super) fn save_or_complain(group: &Group, always: bool) {
 extern "C" fn at_exit() {
     let open = living(&mut lock(&GROUPS).open);
     open.iter().for_each(|group| save_or_complain(group, true));
+    #[cfg(feature = "redis")]
+    {
+        let members = living(&mut lock(&GROUPS).members);
+        members.iter().for_each(|member| member.leave());
+    }
 }
 
 type Held = (MutexGuard<'static, Groups>, MutexGuard<'static, Seats>);
@@ -128,4 +157,8 @@ extern "C" fn in_child() {
     groups.open.retain(|weak| weak.strong_count() > 0);
     groups.has_keeper = false;
     let _ = start_keeper(&mut groups); // Without one, the checkpoint at exit remains.
+    #[cfg(feature = "redis")]
+    for member in living(&mut groups.members) {
+        let _ = member.start_keeper(None); // Without one, its lease ends with the parent's.
+    }
 }

@@ -84,7 +84,7 @@ fn byte_of(holder: u32) -> off_t {
     SEATS as off_t + off_t::from(holder)
 }
 
-fn range(start: off_t, length: off_t, kind: c_int) -> libc::flock {
+pub(crate) fn range(start: off_t, length: off_t, kind: c_int) -> libc::flock {
     let whence = libc::SEEK_SET as _;
     libc::flock { l_type: kind as _, l_whence: whence, l_start: start, l_len: length, l_pid: 0 }
 }

@@ -81,7 +81,7 @@ impl<'r, M: Form> Ticket<'r, M> {
         let wait = [outlook.wait, self.timeout].into_iter().flatten().min()?;
         let hopeless = self.timeout.is_some_and(|left| outlook.least > left || left.is_zero());
         if hopeless || clock.advance(wait).is_err() {
-            return Some(Turn::Refused(outlook.refusal()));
+            return Some(Turn::Refused(self.reason(&outlook)));
         }
         self.timeout = self.timeout.map(|left| left - wait);
         Some(Turn::Waiting { sleep: Some(Duration::ZERO), long: None })
@@ -122,7 +122,7 @@ impl<'r, M: Form> Ticket<'r, M> {
         let mut turn = self.wait(&outlook, Some(sleep), now);
         let is_long = now - self.started + outlook.wait.unwrap_or_default() >= LONG;
         if let (Turn::Waiting { long, .. }, true, false) = (&mut turn, is_long, self.is_reported) {
-            (*long, self.is_reported) = (Some(outlook.refusal()), true);
+            (*long, self.is_reported) = (Some(self.reason(&outlook)), true);
         }
         turn
     }
@@ -131,7 +131,7 @@ impl<'r, M: Form> Ticket<'r, M> {
     fn wait(&self, outlook: &Outlook<'r>, sleep: Option<Duration>, now: Instant) -> Turn<'r, M> {
         let left = self.timeout.map(|timeout| timeout.saturating_sub(now - self.started));
         if left.is_some_and(|left| outlook.least > left || left.is_zero()) {
-            return Turn::Refused(outlook.refusal());
+            return Turn::Refused(self.reason(outlook));
         }
         Turn::Waiting { sleep: [sleep, left].into_iter().flatten().min(), long: None }
     }
@@ -153,6 +153,13 @@ impl<'r, M: Form> Ticket<'r, M> {
         all
     }
 
+    fn reason(&self, outlook: &Outlook<'r>) -> Refusal<'r> {
+        match self.route.check(self.n) {
+            Err(no_lease @ Refusal::NoLease { .. }) => no_lease,
+            _ => Refusal::Later { limit: outlook.limit, wait: outlook.wait },
+        }
+    }
+
     fn leave(&mut self) {
         if let Some((key, rank)) = self.place.take() {
             with_queue(|queue| {
@@ -166,11 +173,5 @@ impl<'r, M: Form> Ticket<'r, M> {
 impl<M: Form> Drop for Ticket<'_, M> {
     fn drop(&mut self) {
         self.leave();
-    }
-}
-
-impl<'r> Outlook<'r> {
-    fn refusal(&self) -> Refusal<'r> {
-        Refusal::Later { limit: self.limit, wait: self.wait }
     }
 }

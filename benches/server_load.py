@@ -1,0 +1,49 @@
+"""What 10 and 100 greedy hosts cost a server, and how much of the budget they get."""
+
+import os
+import re
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import loopback
+
+import tickgate
+
+SECONDS = 8.4  # Eight times the period and its guard.
+COUNTERS = ("cmdstat_evalsha:calls", "total_net_output_bytes", "used_cpu_sys", "used_cpu_user")
+
+
+def counters(port: int) -> list[float]:
+    info = loopback.ask(port, "INFO all")
+    return [float(re.findall(rf"{name}[:=]([\d.]+)", info)[0]) for name in COUNTERS]
+
+
+def measure(port: int, hosts: int) -> None:
+    policy, url = tickgate.Policy.venue("kucoin", "vip12"), f"redis://127.0.0.1:{port}"
+
+    def join(host: int) -> tickgate.Route:
+        guard = 0.05 + host * 1e-9  # Limiters that are alike would be one host.
+        return tickgate.Limiter(policy, hosts, shared=url, guard=guard).route("ws.order")
+
+    def send(seconds: float) -> int:
+        sent, end = 0, time.monotonic() + seconds
+        while time.monotonic() < end:
+            sent += sum(sum(iter(route.allow, False)) for route in routes)
+            time.sleep(0.005)
+        return sent
+
+    with ThreadPoolExecutor(20) as pool:
+        routes = list(pool.map(join, range(hosts)))
+    send(2)
+    before, share = counters(port), send(SECONDS) / SECONDS / 4000
+    calls, sent, *cpu = ((b - a) / SECONDS for a, b in zip(before, counters(port), strict=True))
+    load = f"{calls:.0f} calls/s, {sent / 1e6:.1f} MB/s, {sum(cpu):.1%} of a core"
+    print(f"{hosts} hosts: {load}; {share:.1%} of the budget")
+
+
+if __name__ == "__main__":
+    with loopback.running() as own_port, tempfile.TemporaryDirectory() as state:
+        os.environ["TICKGATE_DIR"] = state
+        measure(own_port, 10)
+        measure(own_port, 100)

@@ -1,0 +1,102 @@
+//! Pauses and changes of size, which each host passes on to the others.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tickgate_core::{Atomic, Meter, Resizing, nanos};
+
+use super::LEASE;
+use super::ledger::Other;
+use super::row::{Claim, Notice, millis};
+use crate::table::Table;
+
+type Resize = Notice<[Option<u32>; 3]>;
+
+/// A host publishes only the changes that began with it, so that none echoes for ever.
+#[derive(Default)]
+pub(super) struct Notices {
+    is_key: bool,
+    /// The meter as it was last seen or set here. Any difference is this host's own change.
+    paused_until: u64,
+    resizing: Resizing,
+    /// This host's changes, numbered by when it noticed them.
+    pause: Option<u64>,
+    resize: Option<Resize>,
+    /// By host, the numbers of the last pause and resize that have been followed.
+    followed: HashMap<String, [u64; 2]>,
+}
+
+impl Notices {
+    /// A new key starts with what was set for its whole limit, which is not news.
+    pub fn new(meter: &Meter<Atomic>, is_key: bool) -> Self {
+        let resizing = if is_key { meter.resizing() } else { Resizing::default() };
+        Self { is_key, resizing, ..Self::default() }
+    }
+
+    pub fn own(
+        &mut self,
+        meter: &Meter<Atomic>,
+        now: u64,
+    ) -> (Option<Notice<u64>>, Option<Resize>) {
+        let (paused_until, resizing) = (meter.paused_until(), meter.resizing());
+        if std::mem::replace(&mut self.paused_until, paused_until) != paused_until {
+            self.pause = Some(now);
+        }
+        if std::mem::replace(&mut self.resizing, resizing) != resizing {
+            self.resize = Some(Notice::of(now, resizing));
+        }
+        // A pause that has run out says nothing. One that was lifted is told of for a while.
+        let is_lifted = |since: u64| paused_until == 0 && now - since < nanos(LEASE);
+        self.pause = self.pause.filter(|&since| paused_until > now || is_lifted(since));
+        let left = millis(Duration::from_nanos(paused_until.saturating_sub(now)));
+        (self.pause.map(|number| Notice(number, left)), self.resize)
+    }
+
+    pub fn follow<'r>(
+        &mut self,
+        table: &Table<Atomic>,
+        meter: &Meter<Atomic>,
+        others: impl Iterator<Item = (&'r String, &'r Other, &'r Claim)>,
+        now: u64,
+    ) {
+        self.own(meter, now);
+        let is_key = self.is_key;
+        let on_all = |act: &dyn Fn(Meter<Atomic>)| match is_key {
+            true => act(*meter),
+            false => table.meters().for_each(act),
+        };
+        let mut followed = HashMap::new();
+        for (id, other, claim) in others.filter(|it| it.2.pause.is_some() || it.2.resize.is_some())
+        {
+            let [pause, resize] = self.followed.get(id).copied().unwrap_or_default();
+            let age = other.age(now / 1_000_000);
+            match claim.pause.filter(|notice| notice.0 != pause) {
+                Some(Notice(_, 0)) if other.is_live(now / 1_000_000) => {
+                    on_all(&|meter| meter.resume());
+                    (self.paused_until, self.pause) = (0, None);
+                }
+                Some(Notice(_, left)) if left > age => {
+                    let left = Duration::from_millis(left - age);
+                    on_all(&|meter| meter.pause(left, now));
+                    if meter.paused_until() == now.saturating_add(nanos(left)) {
+                        self.paused_until = meter.paused_until();
+                    }
+                }
+                _ => {}
+            }
+            let is_news = |notice: &Resize| notice.0 != resize && other.is_live(now / 1_000_000);
+            if let Some(Notice(_, [chosen, reported, reserve])) = claim.resize.filter(is_news) {
+                on_all(&|meter| {
+                    // What this host's policy does not allow is left out.
+                    let _ = chosen.map(|size| meter.set_size(size));
+                    reported.into_iter().for_each(|size| meter.adopt_size(size));
+                    let _ = reserve.map(|reserve| meter.set_reserve(reserve));
+                });
+                (self.resizing, self.resize) = (meter.resizing(), None);
+            }
+            let numbers = [claim.pause.map(|it| it.0), claim.resize.map(|it| it.0)];
+            followed.insert(id.clone(), numbers.map(Option::unwrap_or_default));
+        }
+        self.followed = followed;
+    }
+}
