@@ -9,7 +9,7 @@ BIN := .venv/bin
 # Builds with and without maturin then agree on the interpreter, and do not undo each other.
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
-.PHONY: demo test lint bench fuzz lib install package header traces presets
+.PHONY: demo test lint bench figures fuzz lib install package header traces presets
 
 demo: package
 	$(BIN)/python examples/demo.py
@@ -32,12 +32,12 @@ lint: $(BIN)/maturin
 	$(BIN)/mypy
 	cargo test --locked -p tickgate-ffi --test header
 
-bench: package lib $(FOLLY)/include/folly
-	cargo run --locked --release -p tickgate-bench
+# Needs valgrind, and redis-server or valkey-server. ONLY=word runs the sections that match.
+bench figures: package lib $(FOLLY)/include/folly
+	cargo build --locked --release -p tickgate-bench
 	$(CXX) -std=c++20 -O2 -DNDEBUG -DGLOG_USE_GLOG_EXPORT -Iinclude -isystem $(FOLLY)/include \
-		benches/bench.cpp target/release/libtickgate.a -o target/bench-c
-	target/bench-c benches/policy.toml
-	$(BIN)/python benches/bench.py
+		benches/worker.cpp target/release/libtickgate.a -o target/bench-c
+	$(BIN)/python benches/bench.py $(if $(filter figures,$@),--write,'$(ONLY)')
 
 target/folly/include/folly:
 	micromamba create --quiet --yes -p $(abspath target/folly) -c conda-forge folly

@@ -1,12 +1,11 @@
 """What 10 and 100 greedy hosts cost a server, and how much of the budget they get."""
 
-import os
 import re
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import loopback
+from report import Findings, Row, Table
 
 import tickgate
 
@@ -19,7 +18,7 @@ def counters(port: int) -> list[float]:
     return [float(re.findall(rf"{name}[:=]([\d.]+)", info)[0]) for name in COUNTERS]
 
 
-def measure(port: int, hosts: int) -> None:
+def measure(port: int, hosts: int) -> Row:
     policy, url = tickgate.Policy.venue("kucoin", "vip12"), f"redis://127.0.0.1:{port}"
 
     def join(host: int) -> tickgate.Route:
@@ -38,12 +37,20 @@ def measure(port: int, hosts: int) -> None:
     send(2)
     before, share = counters(port), send(SECONDS) / SECONDS / 4000
     calls, sent, *cpu = ((b - a) / SECONDS for a, b in zip(before, counters(port), strict=True))
-    load = f"{calls:.0f} calls/s, {sent / 1e6:.1f} MB/s, {sum(cpu):.1%} of a core"
-    print(f"{hosts} hosts: {load}; {share:.1%} of the budget")
+    return [hosts, calls, sent / 1e6, f"{sum(cpu):.1%}", f"{share:.1%}"]
 
 
-if __name__ == "__main__":
-    with loopback.running() as own_port, tempfile.TemporaryDirectory() as state:
-        os.environ["TICKGATE_DIR"] = state
-        measure(own_port, 10)
-        measure(own_port, 100)
+def server_load(_: Findings) -> Table:
+    """Server load
+
+    Greedy hosts on KuCoin at `vip12`, all in one process, with their server on loopback.
+    """
+    yield [
+        "Hosts",
+        "Calls a second",
+        "MB/s sent by the server",
+        "Server's share of a core",
+        "Budget used",
+    ]
+    with loopback.running() as port:
+        yield from (measure(port, hosts) for hosts in (10, 100))

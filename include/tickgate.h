@@ -152,8 +152,9 @@ typedef struct tickgate_options {
   tickgate_text account;
   // Optional: whose `ip` limits to share, if not "default".
   tickgate_text ip;
-  // Optional: a directory that keeps all shared state, which need not be UTF-8; or the `redis://`
-  // or `rediss://` URL of a server, through which other hosts share the account's limits.
+  // Optional: a directory that keeps all shared state, which need not be UTF-8; or the
+  // `redis://` or `rediss://` URL of a server, through which other hosts share the account's
+  // limits.
   tickgate_text shared;
   // Shares nothing, except with the children of a fork.
   bool is_private;
@@ -163,7 +164,8 @@ typedef struct tickgate_options {
   const uint64_t *guard;
   // Optional: makes the jitter of backoff repeatable, as it already is on a manual clock.
   const uint64_t *seed;
-  // Runs the same logic without atomic instructions, for one thread at a time. It is never shared.
+  // Runs the same logic without atomic instructions, for one thread at a time. It is never
+  // shared.
   bool single_owner;
 } tickgate_options;
 
@@ -270,6 +272,8 @@ typedef struct tickgate_step {
   // Whether the welcome has come, so that messages may be sent.
   bool is_open;
 } tickgate_step;
+
+
 
 
 
@@ -631,8 +635,9 @@ enum tickgate_status tickgate_route_try_acquire_at(const struct tickgate_route *
                                                    struct tickgate_permit *out);
 
 // Blocks until the request is admitted, in turn with the others that wait in this process. It
-// answers `TICKGATE_LATER` at once if `timeout`, which may be `TICKGATE_FOREVER`, cannot be met; on
-// a full cap it waits, since a release may come. On a manual clock it moves the clock on instead.
+// answers `TICKGATE_LATER` at once if `timeout`, which may be `TICKGATE_FOREVER`, cannot be met;
+// on a full cap it waits, since a release may come. On a manual clock it moves the clock on
+// instead.
 // Takes no ownership; thread-safe unless single-owner.
 enum tickgate_status tickgate_route_acquire(const struct tickgate_route *route,
                                             uint32_t n,

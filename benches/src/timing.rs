@@ -1,79 +1,94 @@
 //! How calls are timed.
 
+use std::hint::black_box;
 use std::sync::Barrier;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-const CALLS: u64 = 1_000_000;
-const ROUNDS: usize = 11;
+use crate::Job;
 
-/// One round of some work, which returns nanoseconds per call.
-pub type Round<'a> = Box<dyn FnMut() -> f64 + 'a>;
+/// Four times a core's own caches.
+const SWEPT_BYTES: usize = 4 << 20;
+/// Longer than the clock follows the time-stamp counter.
+const PAUSE: Duration = Duration::from_millis(110);
 
-/// A round of `call`, which is given a rising count and must return `true` every time: that is the
-/// check that the loop takes the path that it names.
-pub fn round<'a>(mut call: impl FnMut(u64) -> bool + 'a) -> Round<'a> {
-    let mut first = 0;
-    Box::new(move || {
-        let start = Instant::now();
-        for count in first..first + CALLS {
-            assert!(call(count), "the benchmark left the path that it names");
+/// How many calls left the path that they name, and nanoseconds: per call, or of each call.
+pub type Timed = (u64, Vec<f64>);
+pub type Round = Box<dyn FnMut() -> Timed>;
+
+/// `call` is given a rising count, and says whether it took the path that it names.
+pub(crate) fn round(job: &Job, mut call: impl FnMut(u64) -> bool + 'static) -> Option<Round> {
+    let (calls, mut next, mut swept) = (job.calls, 0, Vec::new());
+    Some(match job.timing.as_str() {
+        "loop" => Box::new(move || {
+            next += calls;
+            in_a_loop(next - calls..next, &mut call)
+        }),
+        timing @ ("cold" | "pause") => {
+            let pause = if timing == "pause" { PAUSE } else { Duration::ZERO };
+            swept.resize(SWEPT_BYTES, 0u8);
+            let mut cool = move || {
+                swept
+                    .iter_mut()
+                    .step_by(64)
+                    .for_each(|byte| *byte = black_box(*byte).wrapping_add(1));
+                thread::sleep(pause);
+                black_box(Instant::now().elapsed()); // The stopwatch itself is not to be cold.
+            };
+            Box::new(move || one_by_one(calls, &mut cool, &mut call))
         }
-        first += CALLS;
-        start.elapsed().as_nanos() as f64 / CALLS as f64
+        _ => return None,
     })
 }
 
-/// The median of each of `rounds`. They take turns, so that noise falls on all alike.
-pub fn medians<const N: usize>(mut rounds: [Round; N]) -> [f64; N] {
-    let mut times = [[0.0; ROUNDS]; N];
-    for turn in 0..ROUNDS {
-        for (round, times) in rounds.iter_mut().zip(&mut times) {
-            times[turn] = round();
+/// A round that may also be one of two pinned threads, which make `call` at once.
+pub(crate) fn shared_round(
+    job: &Job,
+    call: impl Fn(u64) -> bool + Sync + 'static,
+) -> Option<Round> {
+    let calls = job.calls;
+    match job.timing.as_str() {
+        "threads" => Some(Box::new(move || on_two_cores(|| in_a_loop(0..calls, &mut &call)))),
+        "threads, each" => Some(Box::new(move || on_two_cores(|| one_by_one(calls, || (), &call)))),
+        _ => round(job, call),
+    }
+}
+
+#[inline(never)]
+fn in_a_loop(counts: std::ops::Range<u64>, call: &mut impl FnMut(u64) -> bool) -> Timed {
+    let (calls, start, mut misses) = (counts.end - counts.start, Instant::now(), 0);
+    for count in counts {
+        if !(*call)(count) {
+            misses = black_box(misses + 1);
         }
     }
-    times.map(|mut times| quantile(&mut times, 0.5))
+    (misses, vec![start.elapsed().as_nanos() as f64 / calls as f64])
 }
 
-/// A round in which two pinned threads make `call` at once: the mean time of a call on each.
-pub fn contended<'a>(call: impl Fn() -> bool + Sync + 'a) -> Round<'a> {
-    Box::new(move || on_two_cores(|| round(|_| call())()).iter().sum::<f64>() / 2.0)
-}
-
-/// Like [`contended`], but each call is timed, and the result is the 99.9th percentile.
-pub fn contended_tail<'a>(call: impl Fn() -> bool + Sync + 'a) -> Round<'a> {
-    let timed = move |_| {
+fn one_by_one(calls: u64, mut before: impl FnMut(), mut call: impl FnMut(u64) -> bool) -> Timed {
+    let mut misses = 0;
+    let timed = |count| {
+        before();
         let start = Instant::now();
-        assert!(call(), "the benchmark left the path that it names");
+        misses += u64::from(!call(count));
         start.elapsed().as_nanos() as f64
     };
-    Box::new(move || {
-        let times = on_two_cores(|| (0..CALLS / 4).map(&timed).collect::<Vec<_>>());
-        quantile(&mut times.concat(), 0.999)
-    })
+    let times = (0..calls).map(timed).collect();
+    (misses, times)
 }
 
-/// Keeps this thread on the first core, or for 1 on the last.
-pub fn pin_to(core: usize) {
+fn on_two_cores(work: impl Fn() -> Timed + Sync) -> Timed {
     let cores = core_affinity::get_core_ids().expect("the cores can be listed");
-    core_affinity::set_for_current(cores[core * (cores.len() - 1)]);
-}
-
-fn on_two_cores<T: Send>(work: impl Fn() -> T + Sync) -> [T; 2] {
     let (start, work) = (&Barrier::new(2), &work);
-    thread::scope(|scope| {
-        let pinned = [0, 1].map(|core| {
+    let [first, second] = thread::scope(|scope| {
+        let pinned = [cores[0], cores[cores.len() - 1]].map(|core| {
             scope.spawn(move || {
-                pin_to(core);
+                core_affinity::set_for_current(core);
                 start.wait();
                 work()
             })
         });
         pinned.map(|thread| thread.join().expect("the benchmark thread finished"))
-    })
-}
-
-fn quantile(values: &mut [f64], share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() as f64 * share) as usize]
+    });
+    (first.0 + second.0, [first.1, second.1].concat())
 }

@@ -6,8 +6,9 @@ use portable_atomic::AtomicU128;
 
 use crate::kinds::Rule;
 use crate::meter::Spec;
+use crate::sizing::Access;
 use crate::time::Moment;
-use crate::{Atomic, Limit, Line, Local, Memory, Meter, State, Time};
+use crate::{Atomic, Cost, Limit, Line, Local, Memory, Meter, State, Time};
 
 /// One limit and its state, in a value that can be a `static`.
 ///
@@ -16,19 +17,13 @@ use crate::{Atomic, Limit, Line, Local, Memory, Meter, State, Time};
 pub struct Budget<const MARKS: usize = 0, M: Memory = Atomic> {
     line: Line<M>,
     spec: Spec<'static>,
+    /// Worked out once, for `allow`.
+    usual_room: u32,
     ring: [M::Wide; MARKS],
 }
 
 /// A [`Budget`] with a single owner.
 pub type LocalBudget<const MARKS: usize = 0> = Budget<MARKS, Local>;
-
-const fn spec(limit: &Limit<'static>, marks: usize) -> Spec<'static> {
-    assert!(marks >= limit.marks(), "MARKS must be at least `Limit::marks`");
-    match Spec::new(limit, limit.marks()) {
-        Ok(spec) => spec,
-        Err(_) => panic!("the limit is not valid; `Limit::check` says why"),
-    }
-}
 
 impl<const MARKS: usize> Budget<MARKS> {
     /// A thread-safe budget.
@@ -37,7 +32,7 @@ impl<const MARKS: usize> Budget<MARKS> {
     /// If the limit is not valid or `MARKS` is too small; in a `static`, the build fails instead.
     pub const fn new(limit: Limit<'static>) -> Self {
         let ring = [const { AtomicU128::new(0) }; MARKS];
-        Self { line: Line::<Atomic>::unused(), spec: spec(&limit, MARKS), ring }
+        Self::on(Line::<Atomic>::unused(), &limit, ring)
     }
 }
 
@@ -48,11 +43,19 @@ impl<const MARKS: usize> LocalBudget<MARKS> {
     /// As [`Budget::new`] does.
     pub const fn local(limit: Limit<'static>) -> Self {
         let ring = [const { Cell::new(0) }; MARKS];
-        Self { line: Line::<Local>::unused(), spec: spec(&limit, MARKS), ring }
+        Self::on(Line::<Local>::unused(), &limit, ring)
     }
 }
 
 impl<const MARKS: usize, M: Memory> Budget<MARKS, M> {
+    const fn on(line: Line<M>, limit: &Limit<'static>, ring: [M::Wide; MARKS]) -> Self {
+        assert!(MARKS >= limit.marks(), "MARKS must be at least `Limit::marks`");
+        match Spec::new(limit, limit.marks()) {
+            Ok(spec) => Self { line, spec, usual_room: spec.sizing.room(Access::USUAL), ring },
+            Err(_) => panic!("the limit is not valid; `Limit::check` says why"),
+        }
+    }
+
     /// The limit's meter: for routes, and to inspect, resize or pause it.
     #[inline(always)]
     pub const fn meter(&self) -> Meter<'_, M> {
@@ -63,12 +66,21 @@ impl<const MARKS: usize, M: Memory> Budget<MARKS, M> {
     #[inline(always)]
     #[must_use = "the request may be sent only if this is true"]
     pub fn allow(&self, units: u32, time: impl Time) -> bool {
-        // Only the call for other kinds needs the cost in memory; a bucket's stays in registers.
-        let (cost, now) = (|| self.meter().cost(1, 0), time.now());
+        let now = time.now();
         match &self.spec.rule {
-            Rule::Bucket(bucket) => cost().take(bucket, units, Moment { now, utc_offset: 0 }),
-            _ => cost().take_alone(units, now, time),
+            Rule::Bucket(bucket) => Cost::new(self.meter(), 1, 0, self.usual_room).take_on(
+                bucket,
+                units,
+                Moment { now, utc_offset: 0 },
+            ),
+            _ => self.take_any(units, Moment { now, utc_offset: time.utc_offset() }),
         }
         .is_some()
+    }
+
+    /// Only here is the cost needed in memory; a bucket's stays in registers.
+    #[inline(never)]
+    fn take_any(&self, units: u32, at: Moment) -> Option<u64> {
+        Cost::new(self.meter(), 1, 0, self.usual_room).take(units, at)
     }
 }

@@ -2,11 +2,12 @@
 
 use core::num::{NonZeroU16, NonZeroU32};
 
-use crate::kinds::{Ask, Bucket, Counter, Rule, with_counter};
-use crate::meter::Spec;
+use crate::kinds::{Ask, Counter, Rule, Step, with_counter};
 use crate::sizing::Access;
 use crate::time::Moment;
-use crate::{Memory, Meter, Time};
+use crate::{Memory, Meter};
+
+pub(crate) type Taker<M> = for<'a> fn(&Cost<'a, M>, u32, Moment) -> Option<u64>;
 
 /// What a route pays to one limit. Made by [`Meter::cost`].
 #[derive(Clone, Copy)]
@@ -19,20 +20,18 @@ pub struct Cost<'a, M: Memory> {
     /// How many items `each` pays for, if not one.
     per: Option<NonZeroU16>,
     pub(crate) access: Access,
-    /// The rule, if it is a bucket that takes nothing but the usual steps.
-    bucket: Option<Bucket<u64>>,
     pub(crate) meter: Meter<'a, M>,
 }
 
 impl<'a, M: Memory> Cost<'a, M> {
     #[inline(always)]
-    pub(crate) const fn new(meter: Meter<'a, M>, each: u32, flat: u32) -> Self {
-        let (access, Spec { sizing, rule, .. }) = (Access::USUAL, meter.spec);
-        let bucket = if let Rule::Bucket(bucket) = rule { Some(bucket) } else { None };
-        Self { each, flat, usual_room: sizing.room(access), per: None, access, bucket, meter }
+    pub(crate) const fn new(meter: Meter<'a, M>, each: u32, flat: u32, usual_room: u32) -> Self {
+        Self { each, flat, usual_room, per: None, access: Access::USUAL, meter }
     }
 
-    pub(crate) fn urgent(self, urgent: bool) -> Self {
+    /// Lets it spend the reserve, or stops it.
+    #[must_use]
+    pub fn urgent(self, urgent: bool) -> Self {
         self.with_access(Access { urgent, ..self.access })
     }
 
@@ -50,8 +49,7 @@ impl<'a, M: Memory> Cost<'a, M> {
     /// Makes `each` the cost of every `items` items. Any that are left over are free.
     #[must_use]
     pub fn per(self, items: u16) -> Self {
-        let per = NonZeroU16::new(items).filter(|_| items > 1);
-        Self { per, bucket: self.bucket.filter(|_| per.is_none()), ..self }
+        Self { per: NonZeroU16::new(items).filter(|_| items > 1), ..self }
     }
 
     #[inline(always)]
@@ -72,8 +70,8 @@ impl<'a, M: Memory> Cost<'a, M> {
 
     #[inline(always)]
     fn ask_for(&self, groups: u32) -> Ask {
-        let cost = u64::from(self.each) * u64::from(groups) + u64::from(self.flat);
-        Ask { cost, room: self.meter.room(self.usual_room, self.access) }
+        let room = self.meter.room(self.usual_room, &self.access);
+        Ask { cost: u64::from(self.each) * u64::from(groups) + u64::from(self.flat), room }
     }
 
     /// What so many groups of items ask for, unless the limit is paused or too small for them.
@@ -91,55 +89,66 @@ impl<'a, M: Memory> Cost<'a, M> {
         }
     }
 
-    #[inline(always)]
-    fn fits(&self, counter: &impl Counter, groups: u32, at: Moment) -> bool {
-        self.open_to(groups, at.now).is_some_and(|ask| counter.fits(self.meter.state, ask, at))
+    /// Whether it has neither groups of items nor a lease, which the quick paths leave out.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.per.is_none() && !self.meter.spec.is_leased
     }
 
-    #[inline(always)]
-    pub(crate) fn take(&self, counter: &impl Counter, groups: u32, at: Moment) -> Option<u64> {
-        counter.take(self.meter.state, self.open_to(groups, at.now)?, at)
-    }
-
-    /// Admits to this limit alone. The smallest kind is compiled into the caller.
-    #[inline(always)]
-    pub(crate) fn take_alone(&self, n: u32, now: u64, time: impl Time) -> Option<u64> {
-        match &self.bucket {
-            Some(bucket) => self.take(bucket, n, Moment { now, utc_offset: 0 }),
-            None => self.take_any(self.groups(n), Moment { now, utc_offset: time.utc_offset() }),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn fits_alone(&self, n: u32, at: Moment) -> bool {
-        match &self.bucket {
-            Some(bucket) => self.fits(bucket, n, at),
-            None => self.fits_any(self.groups(n), at),
-        }
-    }
-
+    /// Whether [`take`](Self::take) would succeed.
     #[inline(never)]
-    fn fits_any(&self, groups: u32, at: Moment) -> bool {
-        if self.meter.spec.is_leased {
-            return self.open_to(groups, at.now).is_some_and(|it| self.fits_at(it, at) <= at.now);
+    pub(crate) fn fits(&self, n: u32, at: Moment) -> bool {
+        self.open_to(self.groups(n), at.now).is_some_and(|ask| match self.meter.spec.is_leased {
+            true => self.fits_at(ask, at) <= at.now,
+            false => with_counter!(&self.meter.spec.rule, it => it.fits(self.meter.state, ask, at)),
+        })
+    }
+
+    /// Admits to this limit alone, and returns the receipt.
+    #[inline(always)]
+    pub(crate) fn take(&self, n: u32, at: Moment) -> Option<u64> {
+        match (&self.meter.spec.rule, self.meter.spec.is_leased) {
+            (rule, false) => with_counter!(rule, it => self.take_apart(self.groups(n), at, it)),
+            (Rule::Log(log), true) => self.take_leased(self.groups(n), at, log),
+            (Rule::Cap(cap), true) => self.take_leased(self.groups(n), at, cap),
+            (_, true) => None, // A leased limit has no other rule.
         }
-        with_counter!(&self.meter.spec.rule, counter => self.fits(counter, groups, at))
+    }
+
+    /// [`take`](Self::take) for a plain cost, compiled into the caller.
+    #[inline(always)]
+    pub(crate) fn take_on(&self, counter: &impl Counter, n: u32, at: Moment) -> Option<u64> {
+        counter.take(self.meter.state, self.open_to(n, at.now)?, at)
+    }
+
+    /// [`take`](Self::take) as a function that need not ask what kind of cost it has.
+    pub(crate) fn taker(&self) -> Taker<M> {
+        macro_rules! by_rule {
+            ($($rule:ident)*) => {
+                match self.meter.spec.rule {
+                    _ if !self.is_plain() => |cost, n, at| cost.take(n, at),
+                    $(Rule::$rule(_) => |cost, n, at| match &cost.meter.spec.rule {
+                        Rule::$rule(counter) => cost.take_quickly(n, at, counter),
+                        _ => None,
+                    },)*
+                }
+            };
+        }
+        by_rule!(Bucket FineBucket ClockWindow Log Anchored Cap)
     }
 
     #[inline(always)]
-    fn take_any(&self, groups: u32, at: Moment) -> Option<u64> {
-        match (&self.meter.spec.rule, self.meter.spec.is_leased) {
-            (rule, false) => with_counter!(rule, counter => self.take_apart(groups, at, counter)),
-            (Rule::Log(log), true) => self.take_leased(groups, at, log),
-            (Rule::Cap(cap), true) => self.take_leased(groups, at, cap),
-            (_, true) => None, // A leased limit has no other rule.
+    fn take_quickly(&self, n: u32, at: Moment, counter: &impl Counter) -> Option<u64> {
+        let (state, ask) = (self.meter.state, self.open_to(n, at.now)?);
+        match counter.plan(state, ask, at).and_then(|step| step.commit(&state.line.wide)) {
+            None => self.take_apart(n, at, counter),
+            receipt => receipt,
         }
     }
 
     /// A function for each kind, so that none pays to save the registers of another.
     #[inline(never)]
     fn take_apart(&self, groups: u32, at: Moment, counter: &impl Counter) -> Option<u64> {
-        self.take(counter, groups, at)
+        self.take_on(counter, groups, at)
     }
 
     #[inline(never)]
@@ -150,5 +159,19 @@ impl<'a, M: Memory> Cost<'a, M> {
             self.meter.note_need(ask);
         }
         receipt
+    }
+
+    /// The step that admits to a plain cost's bucket.
+    #[inline(always)]
+    pub(crate) fn plan_narrow(&self, n: u32, at: Moment) -> Option<Step<u64>> {
+        let Rule::Bucket(bucket) = &self.meter.spec.rule else { return None };
+        bucket.step(self.meter.state, self.open_to(n, at.now)?, at.now)
+    }
+
+    /// The step that admits to a plain cost of any other kind, if it plainly fits.
+    #[inline(always)]
+    pub(crate) fn plan_wide(&self, n: u32, at: Moment) -> Option<Step> {
+        let ask = self.open_to(n, at.now)?;
+        with_counter!(&self.meter.spec.rule, counter => counter.plan(self.meter.state, ask, at))
     }
 }

@@ -10,7 +10,8 @@ use crate::{MAX_SPAN, Memory, Meter, Time, Word, nanos};
 const MOST_HOLDS: u64 = 1000;
 
 impl<M: Memory> Meter<'_, M> {
-    /// The usage in parts, soonest to come free first. Slots that only a release can free are left out.
+    /// The usage in parts, soonest to come free first. Slots that only a release can free are left
+    /// out.
     pub fn holds(&self, time: impl Time) -> impl Iterator<Item = (u64, Duration)> {
         let at = Moment::read(time);
         let used = move |now| with_counter!(&self.spec.rule, counter => counter.used(self.state, Moment { now, ..at }));

@@ -21,6 +21,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod admission;
 mod allocation;
 mod backoff;
 mod budget;

@@ -4,6 +4,23 @@ use core::cell::Cell;
 use portable_atomic::Ordering::{AcqRel, Acquire, Release};
 use portable_atomic::{AtomicU64, AtomicU128};
 
+/// A thread's lost races for one word. A single loss is chance, and it tries again at once. After
+/// more, its tries only take the cache line from the winner, so it pauses for about 0.1 µs.
+#[derive(Default)]
+pub(crate) struct Losses(u32);
+
+impl Losses {
+    /// Counts one, and returns whether it has paused.
+    #[inline(always)]
+    pub fn give_way(&mut self) -> bool {
+        self.0 = self.0.saturating_add(1);
+        if self.0 > 1 {
+            (0..8).for_each(|_| core::hint::spin_loop());
+        }
+        self.0 > 1
+    }
+}
+
 /// A value that changes in one step.
 pub trait Word<T: Copy>: Default {
     /// Reads the word.

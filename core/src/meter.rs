@@ -96,7 +96,7 @@ impl<'a, M: Memory> Meter<'a, M> {
 
     /// What a route pays here, in parts: `each` for every item of a request, and `flat` once.
     pub fn cost(self, each: u32, flat: u32) -> Cost<'a, M> {
-        Cost::new(self, each, flat)
+        Cost::new(self, each, flat, self.spec.sizing.room(Access::USUAL))
     }
 
     /// The limit's name.

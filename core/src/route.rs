@@ -1,10 +1,11 @@
-//! Admission: a request is charged to all of its limits, or to none.
+//! A kind of request, and the answers that it can get.
 
 use core::time::Duration;
 
 use heapless::Vec;
 
-use crate::kinds::{Ask, Refund, Rule};
+use crate::admission::Shape;
+use crate::kinds::{Ask, Rule};
 use crate::time::{END_OF_TIME, Moment, NEVER};
 use crate::{Cost, LimitError, Memory, Meter, Permit, Refusal, Time};
 
@@ -15,14 +16,17 @@ pub const MAX_COSTS: usize = 8;
 ///
 /// `n` is the number of items in a request, such as the orders in a batch.
 #[derive(Clone)]
+#[repr(C)] // What admission reads comes first, to share cache lines.
 pub struct Route<'a, M: Memory> {
+    pub(crate) shape: Shape<M>,
     pub(crate) costs: Vec<Cost<'a, M>, MAX_COSTS>,
 }
 
 impl<'a, M: Memory> Route<'a, M> {
     /// A route that pays all of `costs`.
+    #[inline]
     pub fn new(costs: impl IntoIterator<Item = Cost<'a, M>>) -> Result<Self, LimitError> {
-        let mut route = Self { costs: Vec::new() };
+        let mut route = Self { shape: Shape::Bucket, costs: Vec::new() };
         for cost in costs {
             let line = cost.meter.state.line;
             if route.costs.iter().any(|other| core::ptr::eq(other.meter.state.line, line)) {
@@ -35,6 +39,7 @@ impl<'a, M: Memory> Route<'a, M> {
         route.costs.sort_unstable_by_key(|cost| {
             (matches!(cost.meter.spec.rule, Rule::Log(_) | Rule::Anchored(_)), cost.meter.name())
         });
+        route.shape = Shape::of(&route.costs);
         if route.costs.is_empty() { Err(LimitError::Costs) } else { Ok(route) }
     }
 
@@ -73,29 +78,23 @@ impl<'a, M: Memory> Route<'a, M> {
     #[inline(always)]
     #[must_use = "the request may be sent only if this is true"]
     pub fn allow(&self, n: u32, time: impl Time) -> bool {
+        self.admit(n, time.now(), time).is_some()
+    }
+
+    /// Admits the request if it fits. A refusal costs less than with its reason.
+    #[inline(always)]
+    pub fn permit(&self, n: u32, time: impl Time) -> Option<Permit<'_, M>> {
         let now = time.now();
-        match &*self.costs {
-            [only] => only.take_alone(n, now, time).is_some(),
-            _ => {
-                let at = Moment { now, utc_offset: time.utc_offset() };
-                self.take_all(n, at, &mut [0; MAX_COSTS]).is_ok()
-            }
-        }
+        Some(Permit::new(self, n, now, self.admit(n, now, time)?))
     }
 
     /// Admits the request if it fits, or says why not.
     #[inline(always)]
     pub fn try_acquire(&self, n: u32, time: impl Time) -> Result<Permit<'_, M>, Refusal<'a>> {
         let now = time.now();
-        let at = || Moment { now, utc_offset: time.utc_offset() };
-        let mut receipts = [0; MAX_COSTS];
-        let taken = match &*self.costs {
-            [only] => only.take_alone(n, now, time).map(|taken| receipts[0] = taken).ok_or(only),
-            _ => self.take_all(n, at(), &mut receipts),
-        };
-        match taken {
-            Ok(()) => Ok(Permit::new(self, n, now, receipts)),
-            Err(refuser) => Err(self.explain(refuser, n, at())),
+        match self.admit(n, now, time) {
+            Some(receipts) => Ok(Permit::new(self, n, now, receipts)),
+            None => Err(self.explain(n, Moment { now, utc_offset: time.utc_offset() })),
         }
     }
 
@@ -114,13 +113,18 @@ impl<'a, M: Memory> Route<'a, M> {
                 latest = (ready, Some(cost.meter.name()));
             }
         }
-        if let Some(meter) = self.meters().find(|meter| meter.lacks_lease(now)) {
-            return Err(Refusal::NoLease { limit: meter.name() });
-        }
+        self.check_leases(now)?;
         match latest {
             (ready, Some(limit)) => Err(Refusal::Later { limit, wait: at.until(ready) }),
             (_, None) => Ok(()),
         }
+    }
+
+    /// Fails with [`Refusal::NoLease`] if a limit is leased, and its lease has ended.
+    #[inline]
+    pub fn check_leases(&self, time: impl Time) -> Result<(), Refusal<'a>> {
+        let lapsed = self.meters().find(|it| it.spec.is_leased && it.lacks_lease(time.now()));
+        lapsed.map_or(Ok(()), |meter| Err(Refusal::NoLease { limit: meter.name() }))
     }
 
     /// Fails with [`Refusal::NeverFits`] if no wait would let the request through.
@@ -135,53 +139,10 @@ impl<'a, M: Memory> Route<'a, M> {
         })
     }
 
-    #[inline(never)]
-    fn take_all(
-        &self,
-        n: u32,
-        at: Moment,
-        receipts: &mut [u64; MAX_COSTS],
-    ) -> Result<(), &Cost<'a, M>> {
-        // Looking first means that only a lost race leaves anything to undo.
-        for cost in self.costs.iter().skip(1) {
-            if !cost.fits_alone(n, at) {
-                self.ask_for_leases(n, at);
-                return Err(cost);
-            }
-        }
-        for (done, cost) in self.costs.iter().enumerate() {
-            let taken = cost.take_alone(n, at.now, at);
-            match (taken, receipts.get_mut(done)) {
-                (Some(taken), Some(receipt)) => *receipt = taken,
-                _ => {
-                    self.undo(done, n, at, receipts);
-                    return Err(cost);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Asking for all that are short at once saves a round for each.
-    #[inline(always)]
-    fn ask_for_leases(&self, n: u32, at: Moment) {
-        for cost in self.costs.iter().filter(|cost| cost.meter.spec.is_leased) {
-            cost.fits_alone(n, at);
-        }
-    }
-
+    /// If there is room again already, the request lost a race and can be retried at once.
     #[cold]
-    fn undo(&self, done: usize, n: u32, at: Moment, receipts: &[u64; MAX_COSTS]) {
-        for (cost, &receipt) in self.costs.iter().zip(receipts).take(done) {
-            let units = cost.units(n);
-            cost.meter.refund(Refund { units, held: units, admitted_at: at.now, receipt }, at);
-        }
-    }
-
-    /// If `refuser` has room again already, the request lost a race and can be retried at once.
-    #[cold]
-    fn explain(&self, refuser: &Cost<'a, M>, n: u32, at: Moment) -> Refusal<'a> {
-        let raced = Refusal::Later { limit: refuser.meter.name(), wait: Some(Duration::ZERO) };
-        self.check(n, at).err().unwrap_or(raced)
+    fn explain(&self, n: u32, at: Moment) -> Refusal<'a> {
+        let limit = self.meters().next().map_or("", Meter::name);
+        self.check(n, at).err().unwrap_or(Refusal::Later { limit, wait: Some(Duration::ZERO) })
     }
 }

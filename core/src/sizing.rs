@@ -7,7 +7,8 @@ pub(crate) const MAX_RESERVE: u32 = (1 << 31) - 2;
 const SIZE_BITS: u32 = 33;
 const SIZE_FIELD: u64 = (1 << SIZE_BITS) - 1;
 
-/// How many times its size a forced request may fill a limit. A bucket's times still fit in 64 bits.
+/// How many times its size a forced request may fill a limit. A bucket's times still fit in 64
+/// bits.
 const OVERDRAFT: u32 = 16;
 
 /// How far a route may fill its limits.
@@ -69,6 +70,10 @@ pub struct Resizing {
     /// By [`Meter::set_reserve`].
     pub reserve: Option<u32>,
 }
+
+/// Keeps the branch that calls it out of the straight path.
+#[cold]
+fn seldom() {}
 
 impl<M: Memory> Meter<'_, M> {
     /// The size in force.
@@ -162,10 +167,13 @@ impl<M: Memory> Meter<'_, M> {
 
     /// The most that may be in use now, given that the policy says `usual`.
     #[inline(always)]
-    pub(crate) fn room(&self, usual: u32, access: Access) -> u64 {
+    pub(crate) fn room(&self, usual: u32, access: &Access) -> u64 {
         match self.state.line.sizing.get() {
             0 => usual.into(),
-            bits => self.spec.sizing.changed_by(bits).room(access).into(),
+            bits => {
+                seldom();
+                self.spec.sizing.changed_by(bits).room(*access).into()
+            }
         }
     }
 }

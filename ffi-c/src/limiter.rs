@@ -22,8 +22,9 @@ pub struct tickgate_options<'a> {
     account: tickgate_text<'a>,
     /// Optional: whose `ip` limits to share, if not "default".
     ip: tickgate_text<'a>,
-    /// Optional: a directory that keeps all shared state, which need not be UTF-8; or the `redis://`
-    /// or `rediss://` URL of a server, through which other hosts share the account's limits.
+    /// Optional: a directory that keeps all shared state, which need not be UTF-8; or the
+    /// `redis://` or `rediss://` URL of a server, through which other hosts share the account's
+    /// limits.
     shared: tickgate_text<'a>,
     /// Shares nothing, except with the children of a fork.
     is_private: bool,
@@ -33,7 +34,8 @@ pub struct tickgate_options<'a> {
     guard: Option<&'a u64>,
     /// Optional: makes the jitter of backoff repeatable, as it already is on a manual clock.
     seed: Option<&'a u64>,
-    /// Runs the same logic without atomic instructions, for one thread at a time. It is never shared.
+    /// Runs the same logic without atomic instructions, for one thread at a time. It is never
+    /// shared.
     single_owner: bool,
 }
 

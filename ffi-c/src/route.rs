@@ -1,7 +1,7 @@
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use tickgate::{Local, Refusal, Route};
+use tickgate::{Form, Local, Refusal, Route};
 
 use crate::args::{nanos, required, tickgate_name};
 use crate::form::{Either, either};
@@ -65,7 +65,9 @@ pub extern "C" fn tickgate_route_try_acquire(
     out: Option<&mut MaybeUninit<tickgate_permit>>,
 ) -> tickgate_status {
     tickgate_permit::issue(out, || {
-        Ok(either!(&required(route, "route")?.0, route => same route.try_acquire(n)?))
+        Ok(
+            either!(&required(route, "route")?.0, route => same route.permit(n).ok_or_else(|| refusal(route, n))?),
+        )
     })
 }
 
@@ -78,13 +80,16 @@ pub extern "C" fn tickgate_route_try_acquire_at(
     out: Option<&mut MaybeUninit<tickgate_permit>>,
 ) -> tickgate_status {
     tickgate_permit::issue(out, || {
-        Ok(either!(&required(route, "route")?.0, route => same route.try_acquire_at(n, now)?))
+        Ok(
+            either!(&required(route, "route")?.0, route => same route.permit_at(n, now).ok_or_else(|| refusal(route, n))?),
+        )
     })
 }
 
 /// Blocks until the request is admitted, in turn with the others that wait in this process. It
-/// answers `TICKGATE_LATER` at once if `timeout`, which may be `TICKGATE_FOREVER`, cannot be met; on
-/// a full cap it waits, since a release may come. On a manual clock it moves the clock on instead.
+/// answers `TICKGATE_LATER` at once if `timeout`, which may be `TICKGATE_FOREVER`, cannot be met;
+/// on a full cap it waits, since a release may come. On a manual clock it moves the clock on
+/// instead.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickgate_route_acquire(
     route: Option<&'static tickgate_route>,
@@ -118,6 +123,12 @@ pub extern "C" fn tickgate_route_check_at(
     out: Option<&mut MaybeUninit<tickgate_verdict>>,
 ) -> tickgate_status {
     guarded(|| verdict(either!(&required(route, "route")?.0, route => route.check_at(n, now)), out))
+}
+
+/// C gets only a status, so the wait is not worked out.
+#[cold]
+fn refusal<M: Form>(route: &Route<M>, n: u32) -> Failure {
+    route.check_standing(n).err().map_or(Failure::LATER, Failure::from)
 }
 
 fn verdict(

@@ -49,6 +49,7 @@ pub extern "C" fn tickgate_last_error() -> *const c_char {
 pub struct Failure(tickgate_status);
 
 impl Failure {
+    pub const LATER: Self = Self(TickgateLater);
     pub const WAITING: Self = Self(TickgateWaiting);
 
     #[cold]

@@ -22,6 +22,7 @@
 //! ```
 
 #[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/native.md")]
 struct Manual;
 

@@ -35,6 +35,7 @@ pub struct Route<M: Form = Atomic> {
 impl<M: Form> Route<M> {
     /// # Safety
     /// `core` must borrow only from the tables of `limiter` and `connection`.
+    #[inline(always)]
     pub(crate) unsafe fn new(
         core: Core<'_, M>,
         (position, case): (usize, Option<usize>),
@@ -129,13 +130,25 @@ impl<M: Form> Route<M> {
     /// Admits the request if it fits, or says why not.
     #[inline(always)]
     pub fn try_acquire(&self, n: u32) -> Result<Permit<'_, M>, Refusal<'_>> {
-        self.permit(n, &self.clock)
+        self.explained(n, &self.clock)
     }
 
     /// [`try_acquire`](Self::try_acquire) at the caller's time.
     #[inline(always)]
     pub fn try_acquire_at(&self, n: u32, now: u64) -> Result<Permit<'_, M>, Refusal<'_>> {
-        self.permit(n, self.clock.at(now))
+        self.explained(n, self.clock.at(now))
+    }
+
+    /// Admits the request if it fits. A refusal costs less than with its reason.
+    #[inline(always)]
+    pub fn permit(&self, n: u32) -> Option<Permit<'_, M>> {
+        Some(Permit::new(self.core().permit(n, &self.clock)?, self))
+    }
+
+    /// [`permit`](Self::permit) at the caller's time.
+    #[inline(always)]
+    pub fn permit_at(&self, n: u32, now: u64) -> Option<Permit<'_, M>> {
+        Some(Permit::new(self.core().permit(n, self.clock.at(now))?, self))
     }
 
     /// Says whether the request would be admitted, and if not, why. Charges nothing.
@@ -154,6 +167,13 @@ impl<M: Form> Route<M> {
         self.core.check_size(n)
     }
 
+    /// Fails if the request never fits, or this host has no lease: all that [`check`](Self::check)
+    /// finds, short of working out a wait.
+    #[inline]
+    pub fn check_standing(&self, n: u32) -> Result<(), Refusal<'_>> {
+        self.core.check_size(n).and_then(|()| self.core.check_leases(&self.clock))
+    }
+
     /// How long until the request fits, or `None` if only a release can help. Charges nothing, and
     /// fails only with [`Refusal::NeverFits`].
     pub fn wait_time(&self, n: u32) -> Result<Option<Duration>, Refusal<'_>> {
@@ -165,7 +185,7 @@ impl<M: Form> Route<M> {
     }
 
     #[inline(always)]
-    fn permit(&self, n: u32, time: impl Time) -> Result<Permit<'_, M>, Refusal<'_>> {
+    fn explained(&self, n: u32, time: impl Time) -> Result<Permit<'_, M>, Refusal<'_>> {
         Ok(Permit::new(self.core().try_acquire(n, time)?, self))
     }
 

@@ -3,6 +3,7 @@
 mod allocation;
 mod clock;
 mod convert;
+mod direct;
 mod errors;
 mod limiter;
 mod permit;
@@ -31,4 +32,9 @@ mod _tickgate {
     #[pymodule_export]
     #[allow(non_upper_case_globals, reason = "Python's name")]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::direct::install(module.py())
+    }
 }

@@ -8,7 +8,7 @@ use pyo3::types::{PyDict, PyTuple};
 use tickgate::Refusal;
 
 use crate::convert::{Count, Seconds, seconds};
-use crate::errors::{OrRaise, Raise};
+use crate::errors::OrRaise;
 use crate::limiter::Limiter;
 use crate::permit::{Permit, Spares};
 use crate::waiting;
@@ -69,35 +69,65 @@ impl Route {
     ) -> PyResult<Bound<'py, Permit>> {
         self.spares.issue(py, permit, &self.found)
     }
+
+    #[inline(always)]
+    pub fn allow(&self, n: u32) -> Result<bool, Refusal<'_>> {
+        if self.found.route.allow(n) {
+            Ok(true)
+        } else {
+            self.found.route.check_size(n).map(|()| false)
+        }
+    }
+
+    #[inline(always)]
+    pub fn try_acquire<'py>(
+        &self,
+        py: Python<'py>,
+        n: u32,
+    ) -> PyResult<Option<Bound<'py, Permit>>> {
+        // SAFETY: the permit goes to `issue`.
+        match unsafe { self.unbound() }.permit(n) {
+            Some(permit) => self.issue(py, permit).map(Some),
+            None => self.found.route.check_size(n).map(|()| None).or_raise(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn try_unqueued<'py>(
+        &self,
+        py: Python<'py>,
+        n: u32,
+    ) -> PyResult<Option<Bound<'py, Permit>>> {
+        // SAFETY: the permit goes to `issue`.
+        match unsafe { self.unbound() }.try_acquire_unqueued(n) {
+            Some(permit) => self.issue(py, permit).map(Some),
+            None => Ok(None),
+        }
+    }
 }
 
 #[pymethods]
 impl Route {
     /// Admit the request if it fits: the fastest form, with no receipt.
-    #[pyo3(signature = (n = Count(1)), text_signature = "($self, n=1)")]
-    fn allow(&self, n: Count) -> PyResult<bool> {
-        if self.found.route.allow(n.0) {
-            Ok(true)
-        } else {
-            self.found.route.check_size(n.0).map(|()| false).or_raise()
-        }
+    #[pyo3(name = "allow", signature = (n = Count(1)), text_signature = "($self, n=1)")]
+    fn wrapped_allow(&self, n: Count) -> PyResult<bool> {
+        self.allow(n.0).or_raise()
     }
 
     /// Admit the request if it fits, and return its permit; otherwise return `None`.
-    #[pyo3(signature = (n = Count(1)), text_signature = "($self, n=1)")]
-    fn try_acquire<'py>(&self, py: Python<'py>, n: Count) -> PyResult<Option<Bound<'py, Permit>>> {
-        // SAFETY: a permit goes to `issue`, and a refusal ends here.
-        match unsafe { self.unbound() }.try_acquire(n.0) {
-            Ok(permit) => self.issue(py, permit).map(Some),
-            Err(never @ Refusal::NeverFits { .. }) => Err(never.raise()),
-            Err(_) => Ok(None),
-        }
+    #[pyo3(name = "try_acquire", signature = (n = Count(1)), text_signature = "($self, n=1)")]
+    fn wrapped_try_acquire<'py>(
+        &self,
+        py: Python<'py>,
+        n: Count,
+    ) -> PyResult<Option<Bound<'py, Permit>>> {
+        self.try_acquire(py, n.0)
     }
 
     /// Wait until the request is admitted, in turn with the others that wait in this process.
     ///
-    /// Raises `RateLimitedError` at once if it cannot fit within `timeout` seconds; on a full cap it
-    /// waits, since a release may come. On a `ManualClock` it moves the clock on instead.
+    /// Raises `RateLimitedError` at once if it cannot fit within `timeout` seconds; on a full cap
+    /// it waits, since a release may come. On a `ManualClock` it moves the clock on instead.
     #[pyo3(signature = (n = Count(1), timeout = None), text_signature = "($self, n=1, timeout=None)")]
     fn acquire<'py>(
         &self,
@@ -106,23 +136,17 @@ impl Route {
         timeout: Option<Seconds>,
     ) -> PyResult<Bound<'py, Permit>> {
         let (items, timeout) = (n.0, timeout.map(|timeout| timeout.0));
-        self._try_unqueued(py, n, None)?
-            .map_or_else(|| waiting::block(py, self, items, timeout), Ok)
+        self.try_unqueued(py, items)?.map_or_else(|| waiting::block(py, self, items, timeout), Ok)
     }
 
-    /// The quick first step of a wait. It takes `timeout` only to check it.
-    #[pyo3(signature = (n, _timeout, /))]
+    /// The quick first step of a wait.
+    #[pyo3(signature = (n = Count(1)), text_signature = "($self, n=1)")]
     fn _try_unqueued<'py>(
         &self,
         py: Python<'py>,
         n: Count,
-        _timeout: Option<Seconds>,
     ) -> PyResult<Option<Bound<'py, Permit>>> {
-        // SAFETY: the permit goes to `issue`.
-        match unsafe { self.unbound() }.try_acquire_unqueued(n.0) {
-            Some(permit) => self.issue(py, permit).map(Some),
-            None => Ok(None),
-        }
+        self.try_unqueued(py, n.0)
     }
 
     fn __eq__(&self, other: &Self) -> bool {

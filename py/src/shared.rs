@@ -30,7 +30,8 @@ pub struct SharedBudget(tickgate::SharedBudget);
 
 #[pymethods]
 impl SharedBudget {
-    /// Every budget in `directory` or the default place, and an error for each that cannot be opened.
+    /// Every budget in `directory` or the default place, and an error for each that cannot be
+    /// opened.
     #[staticmethod]
     fn all(py: Python, directory: Option<PathBuf>) -> PyResult<(Vec<Self>, Vec<PyErr>)> {
         let found = py.detach(|| tickgate::SharedBudget::all(directory.as_deref()));

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
 from ._tickgate import Limiter, Permit, Route
@@ -106,29 +106,25 @@ def _with_the_rest(first: Permit, routes: list[Route]) -> list[Permit]:
                 permit.cancel()
 
 
-def _patiences(timeout: float | None) -> Iterator[float | None]:
-    """What is left of `timeout` at each attempt."""
-    start = time.monotonic()
-    yield timeout
-    while True:
-        yield timeout and max(0, start + timeout - time.monotonic())
+def _left(timeout: float | None, start: float) -> float | None:
+    return timeout and max(0, start + timeout - time.monotonic())
 
 
 def admit_now(routes: list[Route], never_sent: NeverSent) -> Sending | None:
     """Admits a request that need not wait."""
-    permit = routes[0]._try_unqueued(1, None) if len(routes) == 1 else None
+    permit = routes[0]._try_unqueued() if len(routes) == 1 else None
     return permit and Sending(routes[0], [permit], never_sent)
 
 
 def admit(routes: list[Route], timeout: float | None, never_sent: NeverSent) -> Sending:
-    left, permits = _patiences(timeout), list[Permit]()
-    while not permits:
-        permits = _with_the_rest(routes[0].acquire(1, next(left)), routes)
+    start, left = time.monotonic(), timeout
+    while not (permits := _with_the_rest(routes[0].acquire(1, left), routes)):
+        left = _left(timeout, start)
     return Sending(routes[0], permits, never_sent)
 
 
 async def admit_async(routes: list[Route], timeout: float | None, never_sent: NeverSent) -> Sending:
-    left, permits = _patiences(timeout), list[Permit]()
-    while not permits:
-        permits = _with_the_rest(await routes[0].acquire_async(1, next(left)), routes)
+    start, left = time.monotonic(), timeout
+    while not (permits := _with_the_rest(await routes[0].acquire_async(1, left), routes)):
+        left = _left(timeout, start)
     return Sending(routes[0], permits, never_sent)

@@ -25,9 +25,11 @@ def _is_worth_reading(gate: Gate[httpx.Request], request: httpx.Request) -> bool
     return is_in_memory or gate.limiter.reads_body(request.method, str(request.url))
 
 
-def _keep(response: httpx.Response, raw: bytes) -> bytes:
+def _keep(response: httpx.Response, headers: dict[str, str], raw: bytes) -> bytes:
     """Puts a body that has been read back for the caller, and returns it decoded."""
     response.stream = httpx.ByteStream(raw)
+    if "content-encoding" not in headers:
+        return raw
     with suppress(httpx.DecodingError):
         return httpx.Response(200, headers=response.headers, content=raw).content
     return b""
@@ -56,10 +58,11 @@ class Transport(httpx.BaseTransport):
         routes = self._gate.routes(request, request.method, request.url, body)
         with admit(routes, self._gate.patience(routes, request.headers), _never_sent) as sending:
             response, body = self._transport.handle_request(request), b""
-            if sending.wants_body(response.status_code, response.headers):
+            headers = dict(response.headers.items())  # Its own look-ups are slow.
+            if sending.wants_body(response.status_code, headers):
                 stream = cast(httpx.SyncByteStream, response.stream)
                 try:
-                    body = _keep(response, b"".join(stream))
+                    body = _keep(response, headers, b"".join(stream))
                 finally:
                     stream.close()
             sending.settle(response.status_code, response.headers.raw, body)
@@ -89,10 +92,11 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         patience = self._gate.patience(routes, request.headers)
         with await admit_async(routes, patience, _never_sent) as sending:
             response, body = await self._transport.handle_async_request(request), b""
-            if sending.wants_body(response.status_code, response.headers):
+            headers = dict(response.headers.items())  # Its own look-ups are slow.
+            if sending.wants_body(response.status_code, headers):
                 stream = cast(httpx.AsyncByteStream, response.stream)
                 try:
-                    body = _keep(response, b"".join([chunk async for chunk in stream]))
+                    body = _keep(response, headers, b"".join([chunk async for chunk in stream]))
                 finally:
                     await stream.aclose()
             sending.settle(response.status_code, response.headers.raw, body)

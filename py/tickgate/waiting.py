@@ -69,7 +69,10 @@ async def wait_in_turn(route: Route, n: int, timeout: float | None) -> Permit:
 
 async def acquire_async(self: Route, n: int = 1, timeout: float | None = None) -> Permit:
     """`acquire` for asyncio. A waiter that is cancelled costs nothing."""
-    return self._try_unqueued(n, timeout) or await wait_in_turn(self, n, timeout)
+    # A timeout that is not valid goes the long way, which raises the error.
+    if (timeout is None or timeout >= 0) and (permit := self._try_unqueued(n)) is not None:
+        return permit
+    return await wait_in_turn(self, n, timeout)
 
 
 def enter(permit: Permit) -> Permit:

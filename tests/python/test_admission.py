@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import inspect
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -163,3 +164,38 @@ def test_bad_arguments_say_what_is_wrong(venue, call, error, words):
     with pytest.raises(error, match=words):
         call(limiter)
     assert limiter.route(PLACE).allow(300)
+
+
+@pytest.mark.parametrize("name", ["allow", "try_acquire"])
+def test_every_way_to_pass_n_means_the_same(name):
+    class Three:
+        def __index__(self):
+            return 3
+
+    route = tickgate.rate(13, per=3600)
+    call = getattr(route, name)
+    assert all([call(), call(3), call(n=3), call(Three()), call(**{"".join("n"): Three()})])
+    assert not call()
+    assert str(inspect.signature(call)) == "(n=1)"
+    for args, kwargs in [((1, 2), {}), ((1,), {"n": 1}), ((), {"m": 1}), ((1.0,), {})]:
+        with pytest.raises(TypeError):
+            call(*args, **kwargs)
+    for n in (-1, 2**32, 2**64):
+        with pytest.raises(ValueError, match="from 0 to 4294967295"):
+            call(n)
+    with pytest.raises(TypeError):
+        getattr(tickgate.Route, name)(object())
+
+
+def test_a_route_keeps_its_parameters_and_age_when_pickled():
+    kraken, binance = (
+        tickgate.Limiter(tickgate.Policy.venue(name), "main") for name in ("kraken", "binance-spot")
+    )
+    routes = [
+        kraken.route("ws.cancel_order", "A").aged(50),
+        binance.route("GET /api/v3/depth"),
+        binance.route_for("GET", "/api/v3/depth"),
+        binance.route_for("GET", "https://api.binance.com/api/v3/depth?limit=500"),
+    ]
+    copies = pickle.loads(pickle.dumps(routes))
+    assert [max(route.costs().values()) for route in copies] == [2, 250, 5, 25]

@@ -1,4 +1,4 @@
-"""The manual's Python and TOML examples work as they are written."""
+"""The manual's Python, C and TOML examples work as they are written."""
 
 import re
 import subprocess
@@ -47,6 +47,12 @@ def test_python(code, tmp_path, request):
         result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert len(server.requests) == (20 if server.url in code else 0)
+
+
+@pytest.mark.parametrize("code", list(blocks("c")))
+def test_c(code, tmp_path, compile_c):
+    (tmp_path / "example.c").write_text(code)
+    subprocess.run([compile_c(str(tmp_path / "example.c"))], check=True)
 
 
 @pytest.mark.parametrize("text", list(blocks("toml")))

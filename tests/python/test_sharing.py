@@ -51,10 +51,11 @@ def test_an_account_is_needed_only_for_its_own_limits():
             ask()
 
 
-@pytest.mark.parametrize("options", [{"clock": tickgate.ManualClock()}, {"shared": "ftp://a/b"}])
-def test_sharing_that_cannot_work_is_an_error(state, options):
+def test_sharing_that_cannot_work_is_an_error(state):
     with pytest.raises(ValueError, match="cannot be shared"):
-        open_limiter(WINDOW, **{"shared": state} | options)
+        open_limiter(WINDOW, shared=state, clock=tickgate.ManualClock())
+    with pytest.raises(tickgate.SharingError, match="expected redis://"):
+        open_limiter(WINDOW, shared="ftp://a/b")
 
 
 def test_four_processes_get_the_limit_in_total():

@@ -5,7 +5,7 @@
 //! it frees the log, and admission reads the log before the count, so a request is never missed.
 
 use super::log::Log;
-use super::{Answer, Ask, Counter, Refund, Seen};
+use super::{Answer, Ask, Counter, Refund, Seen, Step};
 use crate::time::Moment;
 use crate::{Memory, State, Word};
 
@@ -15,7 +15,8 @@ pub(crate) struct Anchored {
     period: u64,
 }
 
-/// The newest window that the venue has reported, in the report word: `outside:1 | used:32 | end:64`.
+/// The newest window that the venue has reported, in the report word: `outside:1 | used:32 |
+/// end:64`.
 #[derive(Clone, Copy)]
 struct Window {
     /// When it has certainly ended. This is less than half a period after it really does.
@@ -90,6 +91,11 @@ impl Anchored {
 }
 
 impl Counter for Anchored {
+    #[inline(always)]
+    fn plan<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<Step> {
+        Log::plan_with(state, ask, at.now, || self.terms(state, at.now))
+    }
+
     #[inline(always)]
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
         Log::add(state, ask, ask.room, at.now, || self.terms(state, at.now))

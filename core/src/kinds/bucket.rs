@@ -7,7 +7,8 @@ use core::marker::PhantomData;
 use core::num::{NonZeroU64, NonZeroU128};
 use core::ops::{Add, Sub};
 
-use super::{Answer, Ask, Counter, Refund, Rule};
+use super::{Answer, Ask, Counter, Refund, Rule, Step};
+use crate::memory::Losses;
 use crate::time::{Moment, NEVER};
 use crate::{Line, MAX_SPAN, Memory, State, Word, nanos};
 
@@ -116,7 +117,24 @@ impl<T: Ticks> Bucket<T> {
     /// a whole guard later, and refilling starts only then.
     #[inline(always)]
     fn full(&self, now: u64) -> T {
-        self.time(now + self.guard)
+        self.time(now) + self.time(self.guard)
+    }
+
+    /// The admission, from the word as it is now. The receipt is how far it is lifted to `full`.
+    #[inline(always)]
+    pub fn step<M: Memory>(&self, state: State<M>, ask: Ask, now: u64) -> Option<Step<T>> {
+        self.step_from(T::word(state.line).get(), ask, now)
+    }
+
+    #[inline(always)]
+    fn step_from(&self, old: T, ask: Ask, now: u64) -> Option<Step<T>> {
+        let lifted = old.max(self.full(now));
+        let receipt = u64::try_from((lifted - old).into()).unwrap_or(u64::MAX);
+        (old <= self.ceiling(ask, now)).then(|| Step {
+            old,
+            new: lifted + self.tokens(ask.cost),
+            receipt,
+        })
     }
 
     /// Lifts the word to at least `floor`, and then by `ticks`.
@@ -150,13 +168,24 @@ fn steps_above<T: Ticks>(from: T, to: T, step: NonZeroU64) -> u64 {
 }
 
 impl<T: Ticks> Counter for Bucket<T> {
-    /// The receipt is how far the word was lifted to reach `full`.
+    #[inline(always)]
+    fn plan<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<Step> {
+        let is_wide = size_of::<T>() == size_of::<u128>();
+        let Step { old, new, receipt } = self.step(state, ask, at.now).filter(|_| is_wide)?;
+        Some(Step { old: old.into(), new: new.into(), receipt })
+    }
+
     #[inline(always)]
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
-        let (ceiling, full) = (self.ceiling(ask, at.now), self.full(at.now));
-        let before = T::word(state.line)
-            .change(|word| (word <= ceiling).then(|| word.max(full) + self.tokens(ask.cost)))?;
-        Some(u64::try_from((before.max(full) - before).into()).unwrap_or(u64::MAX))
+        let (word, mut losses) = (T::word(state.line), Losses::default());
+        let mut old = word.get();
+        loop {
+            let step = self.step_from(old, ask, at.now)?;
+            match word.swap_from(old, step.new) {
+                Ok(()) => return Some(step.receipt),
+                Err(current) => old = if losses.give_way() { word.get() } else { current },
+            }
+        }
     }
 
     #[inline(always)]

@@ -8,7 +8,8 @@ mod replies;
 
 use core::num::NonZeroU64;
 
-use super::{Answer, Ask, Counter, Refund};
+use super::{Answer, Ask, Counter, Refund, Step};
+use crate::memory::Losses;
 use crate::time::Moment;
 use crate::{LimitError, Memory, State, Word};
 
@@ -153,10 +154,11 @@ impl ClockWindow {
         before
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn add<M: Memory>(&self, state: State<M>, cost: u64, most: u64, at: Moment) -> Option<u64> {
-        let mut word = state.line.wide.get();
+        let mut losses = Losses::default();
         loop {
+            let word = state.line.wide.get();
             let view = self.view(state, word, at);
             if view.used() + cost > most {
                 return None;
@@ -167,7 +169,7 @@ impl ClockWindow {
             }
             match state.line.wide.swap_from(word, view.plus(cost)) {
                 Ok(()) => return Some(view.receipt()),
-                Err(current) => word = current,
+                Err(_) => _ = losses.give_way(),
             }
         }
     }
@@ -175,15 +177,16 @@ impl ClockWindow {
 
 impl Counter for ClockWindow {
     #[inline(always)]
+    fn plan<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<Step> {
+        let old = state.line.wide.get();
+        let view =
+            self.view_inside(state, old, at).filter(|it| it.used() + ask.cost <= ask.room)?;
+        Some(Step { old, new: view.plus(ask.cost), receipt: view.receipt() })
+    }
+
+    #[inline(always)]
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
-        let word = state.line.wide.get();
-        match self.view_inside(state, word, at) {
-            Some(view) if view.used() + ask.cost > ask.room => None,
-            Some(view) if state.line.wide.swap_from(word, view.plus(ask.cost)).is_ok() => {
-                Some(view.receipt())
-            }
-            _ => self.add(state, ask.cost, ask.room, at),
-        }
+        self.add(state, ask.cost, ask.room, at)
     }
 
     fn fits_at<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> u64 {

@@ -1,9 +1,10 @@
 //! Limits whose units come free at a time fixed on admission: sliding windows and caps that expire.
 
 use super::marks::{Mark, Marks, Place, SPARE_MARKS};
-use super::{Answer, Ask, Counter, Refund};
+use super::{Answer, Ask, Counter, Refund, Step};
+use crate::memory::Losses;
 use crate::time::Moment;
-use crate::{Memory, State, Word};
+use crate::{Memory, State};
 
 /// Debt stops here, far short of where running totals wrap.
 const MAX_DEBT: u64 = 1 << 40;
@@ -45,6 +46,7 @@ impl Log {
         now: u64,
         terms: impl Fn() -> (u64, Self),
     ) -> Option<u64> {
+        let mut losses = Losses::default();
         loop {
             let mut marks = Marks::read(state);
             let (elsewhere, log) = terms();
@@ -57,20 +59,40 @@ impl Log {
                     return None;
                 }
             }
-            let mut head = Mark { place: marks.head.place.plus(ask.cost), ..marks.head };
-            if head.time < now + log.least_hold {
-                let coarse = ask.room + SPARE_MARKS as u64 > state.ring.len() as u64;
-                head.time = now + log.span + if coarse { log.grain } else { 0 };
-                // In a full ring the head grows instead, and its earlier units come free late.
-                if !marks.is_full() {
-                    marks.keep_head();
-                    head.place = head.place.next();
-                }
+            if let Some(receipt) = log.append(marks, ask, now).commit(&state.line.wide) {
+                return Some(receipt);
             }
-            if state.line.wide.swap_from(marks.head.bits(), head.bits()).is_ok() {
-                return Some(head.time);
+            losses.give_way();
+        }
+    }
+
+    /// `add`'s step, if there is room without looking for what has expired.
+    #[inline(always)]
+    pub(super) fn plan_with<M: Memory>(
+        state: State<M>,
+        ask: Ask,
+        now: u64,
+        terms: impl Fn() -> (u64, Self),
+    ) -> Option<Step> {
+        let marks = Marks::read(state);
+        let (elsewhere, log) = terms();
+        let is_plain = marks.used() + elsewhere + ask.cost <= ask.room && !marks.is_full();
+        is_plain.then(|| log.append(marks, ask, now))
+    }
+
+    #[inline(always)]
+    fn append<M: Memory>(&self, marks: Marks<M>, ask: Ask, now: u64) -> Step {
+        let mut head = Mark { place: marks.head.place.plus(ask.cost), ..marks.head };
+        if head.time < now + self.least_hold {
+            let coarse = ask.room + SPARE_MARKS as u64 > marks.state.ring.len() as u64;
+            head.time = now + self.span + if coarse { self.grain } else { 0 };
+            // In a full ring the head grows instead, and its earlier units come free late.
+            if !marks.is_full() {
+                marks.keep_head();
+                head.place = head.place.next();
             }
         }
+        Step { old: marks.head.bits(), new: head.bits(), receipt: head.time }
     }
 
     /// Whether `add` would succeed.
@@ -111,6 +133,11 @@ fn current<M: Memory>(state: State<M>, now: u64) -> Marks<M> {
 }
 
 impl Counter for Log {
+    #[inline(always)]
+    fn plan<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<Step> {
+        Self::plan_with(state, ask, at.now, || (0, *self))
+    }
+
     #[inline(always)]
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64> {
         Self::add(state, ask, ask.room, at.now, || (0, *self))

@@ -12,7 +12,7 @@ use core::time::Duration;
 
 use crate::sizing::MAX_RESERVE;
 use crate::time::Moment;
-use crate::{Kind, Limit, LimitError, MAX_SPAN, Memory, Reset, State, nanos};
+use crate::{Kind, Limit, LimitError, MAX_SPAN, Memory, Reset, State, Word, nanos};
 pub(crate) use bucket::Bucket;
 pub(crate) use cap::Cap;
 pub use cap::{Holders, SEATS};
@@ -68,7 +68,30 @@ impl Answer {
     }
 }
 
+/// An admission that has been worked out, and takes effect if its word has not changed since.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Step<T = u128> {
+    pub old: T,
+    pub new: T,
+    pub receipt: u64,
+}
+
+impl<T: Copy> Step<T> {
+    /// Returns the receipt.
+    #[inline(always)]
+    pub fn commit(self, word: &impl Word<T>) -> Option<u64> {
+        word.swap_from(self.old, self.new).ok().map(|()| self.receipt)
+    }
+}
+
 pub(crate) trait Counter {
+    /// The step on the wide word that admits the request, if it plainly fits. Nearly all do, and
+    /// this has no loop or call to slow them.
+    #[inline(always)]
+    fn plan<M: Memory>(&self, _state: State<M>, _ask: Ask, _at: Moment) -> Option<Step> {
+        None
+    }
+
     /// Charges the request if it fits, and returns what a refund will need to know.
     fn take<M: Memory>(&self, state: State<M>, ask: Ask, at: Moment) -> Option<u64>;
 

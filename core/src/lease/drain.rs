@@ -1,7 +1,7 @@
 //! A leased token bucket's refill.
 //!
-//! Each host's requests form a queue that is no longer than its lease, and is served at its share of
-//! the bucket's rate. Together the queues then bound the venue's count. A request is not served
+//! Each host's requests form a queue that is no longer than its lease, and is served at its share
+//! of the bucket's rate. Together the queues then bound the venue's count. A request is not served
 //! before the venue can have counted it, and a renewal that is late only serves later.
 
 use core::time::Duration;

@@ -153,7 +153,9 @@ impl<'a, M: Memory> Meter<'a, M> {
         at: Moment,
     ) -> Option<u64> {
         let room = self.within_lease(ask.room, access, at.now).filter(|&room| ask.cost <= room)?;
-        let receipt = counter.take(self.state, Ask { room, ..ask }, at)?;
+        let (state, ask) = (self.state, Ask { room, ..ask });
+        let planned = counter.plan(state, ask, at).and_then(|step| step.commit(&state.line.wide));
+        let receipt = planned.or_else(|| counter.take(state, ask, at))?;
         match self.within_lease(room, access, at.now) {
             Some(same) if same == room => Some(receipt),
             less => self.keep_if_within(less, ask.cost, receipt, at),

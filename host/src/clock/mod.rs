@@ -13,6 +13,8 @@ use tickgate_core::{END_OF_TIME, Time, nanos};
 use crate::Error;
 use system::SYSTEM;
 
+const CENTURY_NS: i64 = 100 * 365 * 86_400 * 1_000_000_000;
+
 /// A clock that moves only when told to, for tests and backtests. Clones share one time.
 ///
 /// Its nanoseconds count from the Unix epoch as far as clock windows are concerned.
@@ -95,7 +97,8 @@ impl Clock {
 
     /// Says how far the venue's clock is ahead of this machine's. Clock windows follow the venue.
     pub fn set_venue_offset(&self, ns: i64) {
-        self.venue_offset.store(ns, Relaxed);
+        // Within a century, adding it to the machine's own offset cannot overflow.
+        self.venue_offset.store(ns.clamp(-CENTURY_NS, CENTURY_NS), Relaxed);
     }
 
     /// A timestamp of the caller's. On the machine's clock, one that is more than a millisecond
@@ -130,7 +133,7 @@ impl Time for &Clock {
 
     #[inline(always)]
     fn utc_offset(self) -> i64 {
-        self.machine_utc_offset().saturating_add(self.venue_offset.load(Relaxed))
+        self.machine_utc_offset().wrapping_add(self.venue_offset.load(Relaxed))
     }
 }
 

@@ -37,7 +37,8 @@ impl Other {
         self.row.state == State::Running && self.age(now) < millis(LEASE)
     }
 
-    /// What it may be using of `limit`. A live host lowers its own claim when it hears of a release.
+    /// What it may be using of `limit`. A live host lowers its own claim when it hears of a
+    /// release.
     pub fn held(&self, limit: &str, claim: &Claim, now: u64) -> u32 {
         let freed = self.freed.get(limit).filter(|_| !self.is_live(now));
         let unfreed = claim.room.saturating_sub(freed.copied().unwrap_or(0));

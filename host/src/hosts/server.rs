@@ -100,7 +100,8 @@ impl Server {
         Ok(Self { url: url.clone(), client, script: Script::new(EXCHANGE), connection: None })
     }
 
-    /// Makes the changes and reads the hash, in one step. `own` slots that were freed are given once.
+    /// Makes the changes and reads the hash, in one step. `own` slots that were freed are given
+    /// once.
     pub fn exchange(
         &mut self,
         key: &str,

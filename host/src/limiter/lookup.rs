@@ -1,6 +1,7 @@
 //! From a name or an HTTP request to the route that pays for it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -71,7 +72,15 @@ impl<M: Form> Limiter<M> {
         let known = Known { route, params: params.as_ref(), key: request.key, is_whole: true };
         let old_enough = |age: Option<Duration>| age.is_none_or(|age| request.age >= Some(age));
         let case = self.cases(known).find(|&(_, age)| old_enough(age)).map(|(case, _)| case);
-        self.bind_case(known, case).map(SmallVec::into_vec)
+        let mut routes = Vec::with_capacity(1);
+        self.with_costs(known, case, |costs, connection| {
+            let chunks = costs.chunks(MAX_COSTS);
+            // SAFETY: `with_costs` has given both.
+            routes
+                .extend(chunks.map(|costs| unsafe { self.join(costs, (route, case), connection) }));
+            Ok(())
+        })?;
+        Ok(routes)
     }
 
     /// Whether [`routes_for`](Self::routes_for) has a use for the body of such a request.
@@ -97,9 +106,12 @@ impl<M: Form> Limiter<M> {
     }
 
     fn route_by(&self, known: Known) -> Result<Route<M>, Error> {
-        let single = |case| match self.bind_case(known, case)?.into_inner() {
-            Ok([only]) => Ok(only),
-            Err(_) => Err(Error::ManyBudgets(self.policy().routes().name(known.route).into())),
+        let single = |case| {
+            self.with_costs(known, case, |costs, connection| match costs.len() {
+                // SAFETY: `with_costs` has given both.
+                ..=MAX_COSTS => Ok(unsafe { self.join(costs, (known.route, case), connection) }),
+                _ => Err(Error::ManyBudgets(self.policy().routes().name(known.route).into())),
+            })
         };
         let (mut aged, mut case) = (Vec::new(), None);
         for (position, age) in self.cases(known) {
@@ -109,42 +121,55 @@ impl<M: Form> Limiter<M> {
             };
             aged.push((age, single(Some(position))?));
         }
-        Ok(single(case)?.with_ages(aged))
+        if aged.is_empty() { single(case) } else { Ok(single(case)?.with_ages(aged)) }
     }
 
-    fn bind_case(
+    /// A route is large, so its parts are lent to `make`, which builds it where it is to stay.
+    fn with_costs<T>(
         &self,
         known: Known,
         case: Option<usize>,
-    ) -> Result<SmallVec<[Route<M>; 1]>, Error> {
+        make: impl FnOnce(&[Cost<M>], Option<&Arc<Connection<M>>>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let price = self.policy().routes().defs[known.route].price(case);
         let limits = price.costs.iter().map(|cost| cost.limit);
-        let connection = self.connection_for(limits, known.key)?;
-        let costs = self.costs(known, price, connection.as_deref())?;
-        let routes = costs.chunks(MAX_COSTS).map(|costs| {
-            let core = tickgate_core::Route::new(costs.iter().copied());
-            let core = core.expect("each budget is there once").urgent(price.urgent);
-            // SAFETY: `core` borrows only from the tables of this limiter and of this connection.
-            unsafe { Route::new(core, (known.route, case), self.clone(), connection.clone()) }
-        });
-        Ok(routes.collect())
+        let (connection, mut costs) = (self.connection_for(limits, known.key)?, Costs::new());
+        self.add_costs(known, price, connection.as_deref(), &mut costs)?;
+        make(&costs, connection.as_ref())
     }
 
-    fn costs<'m>(
+    /// # Safety
+    /// `costs` must borrow only from the tables of this limiter and of `connection`.
+    #[inline(always)]
+    unsafe fn join(
+        &self,
+        costs: &[Cost<M>],
+        position: (usize, Option<usize>),
+        connection: Option<&Arc<Connection<M>>>,
+    ) -> Route<M> {
+        let core =
+            tickgate_core::Route::new(costs.iter().copied()).expect("each budget is there once");
+        // SAFETY: the caller has promised it.
+        unsafe { Route::new(core, position, self.clone(), connection.cloned()) }
+    }
+
+    fn add_costs<'m>(
         &'m self,
         known: Known,
         price: &Price,
         connection: Option<&'m Connection<M>>,
-    ) -> Result<Costs<'m, M>, Error> {
+        costs: &mut Costs<'m, M>,
+    ) -> Result<(), Error> {
         let n = price.items.as_ref().and_then(|items| known.params?.count(items));
         if let (Some(items), None, true) = (&price.items, n, known.is_whole) {
             let route = self.policy().routes().name(known.route).into();
             return Err(Error::NoItems { route, items: items.clone() });
         }
-        let mut costs = Costs::new();
         let mut add = |meter: tickgate_core::Meter<'m, M>, cost, n| {
             let CostDef { each, flat, .. } = price.terms(cost, n);
-            costs.push(meter.cost(each, flat).per(price.per).forced(price.forced));
+            costs.push(
+                meter.cost(each, flat).per(price.per).forced(price.forced).urgent(price.urgent),
+            );
         };
         for &cost in &price.costs {
             let is_in_request = known.key.is_none() && self.policy().def(cost.limit).keys > 0;
@@ -174,9 +199,9 @@ impl<M: Form> Limiter<M> {
         }
         let is_extra = |&cap: &usize| price.costs.iter().all(|cost| cost.limit != cap);
         if let Some(cap) = self.policy().in_flight().filter(|cap| known.is_whole && is_extra(cap)) {
-            costs.push(self.meter(cap, None, None)?.cost(0, 1));
+            costs.push(self.meter(cap, None, None)?.cost(0, 1).urgent(price.urgent));
         }
-        Ok(costs)
+        Ok(())
     }
 }
 

@@ -17,7 +17,8 @@ fn literal(text: &str) -> String {
 
 impl Policy {
     /// The limits and routes as constants for `tickgate_bare.h`, in the arrays `tickgate_limits`
-    /// and `tickgate_routes`. A route's cases follow it as `NAME #1` and so on. Rules for replies are left out.
+    /// and `tickgate_routes`. A route's cases follow it as `NAME #1` and so on. Rules for replies
+    /// are left out.
     pub fn to_c(&self) -> String {
         let mut c = String::new();
         self.write_c(&mut c).expect("a string takes any text");

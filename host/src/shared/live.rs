@@ -1,4 +1,5 @@
-//! The live file of a group. `docs/sharing.md` has its diagram, and the constants below its offsets.
+//! The live file of a group. `docs/sharing.md` has its diagram, and the constants below its
+//! offsets.
 //!
 //! A section is complete before one swap publishes its offset, so adding one takes no lock, and a
 //! process that dies halfway only wastes room.

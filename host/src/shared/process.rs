@@ -1,5 +1,5 @@
-//! What a process does for all of its shared state: a thread that writes checkpoints, a last word at
-//! exit, and new seats and threads after a fork.
+//! What a process does for all of its shared state: a thread that writes checkpoints, a last word
+//! at exit, and new seats and threads after a fork.
 
 use std::cell::Cell;
 use std::io::{self, Write};

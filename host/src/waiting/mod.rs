@@ -81,7 +81,7 @@ impl<M: Form> Route<M> {
     /// first step of every wait.
     #[inline(always)]
     pub fn try_acquire_unqueued(&self, n: u32) -> Option<Permit<'_, M>> {
-        if ANYONE_WAITS.load(Relaxed) { None } else { self.try_acquire(n).ok() }
+        if ANYONE_WAITS.load(Relaxed) { None } else { self.permit(n) }
     }
 
     /// Blocks until the request is admitted, in turn with the others that wait in this process.

@@ -74,7 +74,7 @@ impl<'r, M: Form> Ticket<'r, M> {
 
     /// A manual clock moves on by the wait. Only a wait for a release, with no timeout, is real.
     fn skip_ahead(&mut self, clock: &ManualClock) -> Option<Turn<'r, M>> {
-        if let Ok(permit) = self.route.try_acquire(self.n) {
+        if let Some(permit) = self.route.permit(self.n) {
             return Some(Turn::Admitted(permit));
         }
         let outlook = self.outlook(&[]);
@@ -108,7 +108,7 @@ impl<'r, M: Form> Ticket<'r, M> {
         let mut outlook = self.outlook(&claims);
         if outlook.short == 0
             && blocker.is_none()
-            && let Ok(permit) = self.route.try_acquire(self.n)
+            && let Some(permit) = self.route.permit(self.n)
         {
             return Turn::Admitted(permit);
         }

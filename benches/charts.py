@@ -1,0 +1,47 @@
+"""The README's two charts."""
+
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from report import Findings, cell
+
+OURS, THEIRS = "#1f6feb", "#9aa4b1"
+
+
+def bars(axes: Axes, values: dict[str, float], labels: list[str], title: str) -> None:
+    colours = [OURS if name.startswith("tickgate") else THEIRS for name in values]
+    axes.bar_label(axes.barh(list(values), list(values.values()), color=colours), labels, padding=3)
+    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    axes.set_ylim(len(values) - 0.5, -0.5)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def speed(findings: Findings) -> Figure:
+    figure = Figure(figsize=(7, 4.6), layout="constrained")
+    heights = [len(times) for times in findings.speeds.values()]
+    panels = figure.subplots(len(heights), sharex=True, height_ratios=heights)
+    for axes, (language, times) in zip(panels, findings.speeds.items(), strict=True):
+        bars(axes, times, [cell(it) for it in times.values()], language)
+    panels[-1].set(xscale="log", xlim=(1, 6000), xlabel="nanoseconds per admission (log scale)")
+    return figure
+
+
+def refusals(findings: Findings) -> Figure:
+    figure = Figure(figsize=(7, 2.6), layout="constrained")
+    titles = ["Requests refused by the venue", "Budget used"]
+    for column, axes in enumerate(figure.subplots(1, 2, sharey=True)):
+        shares = {name: 100 * both[column] for name, both in findings.accuracy.items()}
+        bars(axes, shares, [f"{it:.1f}%" for it in shares.values()], titles[column])
+        axes.set(xticks=[], xlim=(0, 1.25 * max(shares.values())))
+    return figure
+
+
+def write(findings: Findings, directory: Path) -> None:
+    with matplotlib.rc_context(
+        {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "tickgate"}
+    ):
+        for chart in (speed, refusals):
+            metadata = {"Date": None, "Creator": None}
+            chart(findings).savefig(directory / f"{chart.__name__}.svg", metadata=metadata)
