@@ -20,7 +20,7 @@ test: package lib
 	@{ command -v valkey-server || command -v redis-server; } >/dev/null \
 		|| echo "NOT TESTED: sharing between hosts. Install redis-server or valkey-server."
 
-lint: $(BIN)/maturin
+lint: .venv/peers
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked -p tickgate-ffi --no-default-features -- -D warnings
@@ -32,8 +32,9 @@ lint: $(BIN)/maturin
 	$(BIN)/mypy
 	cargo test --locked -p tickgate-ffi --test header
 
-# Needs valgrind, and redis-server or valkey-server. ONLY=word runs the sections that match.
-bench figures: package lib $(FOLLY)/include/folly
+# Needs valgrind, and redis-server or valkey-server. ONLY=word runs the sections that match, and
+# `figures` writes the results into docs/.
+bench figures: package lib .venv/peers $(FOLLY)/include/folly
 	cargo build --locked --release -p tickgate-bench
 	$(CXX) -std=c++20 -O2 -DNDEBUG -DGLOG_USE_GLOG_EXPORT -Iinclude -isystem $(FOLLY)/include \
 		benches/worker.cpp target/release/libtickgate.a -o target/bench-c
@@ -78,7 +79,11 @@ presets: package
 traces:
 	WRITE_TRACES=1 cargo test -p tickgate-tests --test behaviour traces
 
-$(BIN)/maturin: requirements-dev.txt benches/requirements.txt
+$(BIN)/maturin: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(addprefix -r ,$^)
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+.venv/peers: benches/requirements.txt $(BIN)/maturin
+	$(BIN)/pip install --quiet -r $<
 	touch $@

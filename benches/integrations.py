@@ -79,7 +79,7 @@ def with_ccxt(limiter: tickgate.Limiter | None) -> Work:
     return "exchange.request(*call)", {"exchange": exchange, "call": CCXT_CALL}
 
 
-CCXT_CALL = ("{accountMode}/order/place", "utaPrivate", "POST", {"accountMode": "unified"})
+CCXT_CALL = ("{accountMode}/order/place", ["utaPrivate"], "POST", {"accountMode": "unified"})
 CLIENTS = {
     "httpx": with_httpx,
     "requests": with_requests,

@@ -13,8 +13,8 @@ from workers import Job, Worker, quantile
 import tickgate
 
 BUCKET = Job(work="allow", policy=policy(limit("bucket")))
-# Each pause outlasts its period, so that everything in it has expired.
-SLIDING = Job(work="allow", policy=policy(limit("sliding window", 4000, "50ms")))
+# A burst fills it, and a pause outlasts its period.
+SLIDING = Job(work="allow", policy=policy(limit("sliding window", 1001, "5ms", ', guard = "0s"')))
 JOBS = {
     "Rust: the stopwatch alone": Job(work="nothing"),
     "Rust: bucket": BUCKET,
@@ -27,7 +27,7 @@ JOBS = {
     "Python: bucket": replace(BUCKET, language="Python"),
     "Python: sliding window": replace(SLIDING, language="Python"),
     "Python: floodgate-rs": Job(work="floodgate-rs", language="Python"),
-    "Python: limits": Job(work="limits, moving window", language="Python"),
+    "Python: limits, fixed window": Job(work="limits, fixed window", language="Python"),
 }
 HEADER: Row = ["Work", "p50", "p99", "p99.9", "Maximum"]
 
@@ -52,9 +52,9 @@ def cold(_: Findings) -> Table:
 def paused(_: Findings) -> Table:
     """After a pause
 
-    The same for 1,000 calls, each after 110 ms of sleep. By then tickgate no longer trusts the
-    time-stamp counter, and asks the system's clock. The rows run at the same time, in a process
-    each.
+    The same for 1,000 calls, each after a burst of 999 and then 110 ms of sleep. By then tickgate
+    no longer trusts the time-stamp counter, and asks the system's clock, where governor goes on
+    trusting it. The rows run at the same time, in a process each.
     """
     yield HEADER
     with ThreadPoolExecutor(len(JOBS)) as pool:

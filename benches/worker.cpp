@@ -19,7 +19,7 @@ using Clock = std::chrono::steady_clock;
 using std::string;
 using tickgate::header;
 
-constexpr uint64_t STEP_NS = 10, CROWD = 4000, KEYS = 2000, SWEPT_BYTES = 4 << 20;
+constexpr uint64_t STEP_NS = 10, BURST = 999, CROWD = 4000, KEYS = 2000, SWEPT_BYTES = 4 << 20;
 
 struct Job {
     string timing, work, policy, route, place;
@@ -49,6 +49,7 @@ template <class Call> static Timed one_by_one(const Job &job, Call call) {
     static std::vector<char> swept(SWEPT_BYTES);
     Timed timed;
     for (uint64_t count = 0; count < job.calls; count++) {
+        for (uint64_t i = 0; job.timing == "pause" && i < BURST; i++) (void)call(count);
         for (size_t at = 0; at < SWEPT_BYTES; at += 64) swept[at]++;
         if (job.timing == "pause") std::this_thread::sleep_for(std::chrono::milliseconds(110));
         since(Clock::now());  // The stopwatch itself is not to be cold.
@@ -148,7 +149,7 @@ static Round prepare(const Job &job) {
     string method, url, body;
     std::istringstream(job.route) >> method >> url >> body;
     if (is("load")) return round(job, [=](uint64_t) { return bool(tickgate::Policy::load(job.policy.c_str())); });
-    if (is("open")) return round(job, [=](uint64_t) { return open(job, *policy).get() != nullptr; });
+    if (is("open")) return round(job, [=](uint64_t) { return limiter->get() && open(job, *policy).get(); });
     if (is("route")) return round(job, [=](uint64_t) { return bool(limiter->route(job.route.c_str(), "key")); });
     if (is("route_for")) return round(job, [=](uint64_t) { return bool(limiter->route_for(method.c_str(), url.c_str())); });
     if (is("routes_for"))

@@ -65,6 +65,8 @@ ONE_BY_ONE = """
 async def timed(calls, {names}):
     misses, times, swept, zeros = 0, [], bytearray(4 << 20), bytes(1 << 16)
     for count in range(calls):
+        for _ in range(999 if {pause} else 0):
+            {work}
         swept[::64] = zeros
         sleep({pause})
         now()

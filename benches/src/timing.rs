@@ -12,6 +12,9 @@ const SWEPT_BYTES: usize = 4 << 20;
 /// Longer than the clock follows the time-stamp counter.
 const PAUSE: Duration = Duration::from_millis(110);
 
+/// The calls before each pause, which are not timed.
+const BURST: u64 = 999;
+
 /// How many calls left the path that they name, and nanoseconds: per call, or of each call.
 pub type Timed = (u64, Vec<f64>);
 pub type Round = Box<dyn FnMut() -> Timed>;
@@ -25,7 +28,8 @@ pub(crate) fn round(job: &Job, mut call: impl FnMut(u64) -> bool + 'static) -> O
             in_a_loop(next - calls..next, &mut call)
         }),
         timing @ ("cold" | "pause") => {
-            let pause = if timing == "pause" { PAUSE } else { Duration::ZERO };
+            let (burst, pause) =
+                if timing == "pause" { (BURST, PAUSE) } else { (0, Duration::ZERO) };
             swept.resize(SWEPT_BYTES, 0u8);
             let mut cool = move || {
                 swept
@@ -35,7 +39,7 @@ pub(crate) fn round(job: &Job, mut call: impl FnMut(u64) -> bool + 'static) -> O
                 thread::sleep(pause);
                 black_box(Instant::now().elapsed()); // The stopwatch itself is not to be cold.
             };
-            Box::new(move || one_by_one(calls, &mut cool, &mut call))
+            Box::new(move || one_by_one(calls, burst, &mut cool, &mut call))
         }
         _ => return None,
     })
@@ -49,7 +53,9 @@ pub(crate) fn shared_round(
     let calls = job.calls;
     match job.timing.as_str() {
         "threads" => Some(Box::new(move || on_two_cores(|| in_a_loop(0..calls, &mut &call)))),
-        "threads, each" => Some(Box::new(move || on_two_cores(|| one_by_one(calls, || (), &call)))),
+        "threads, each" => {
+            Some(Box::new(move || on_two_cores(|| one_by_one(calls, 0, || (), &call))))
+        }
         _ => round(job, call),
     }
 }
@@ -65,9 +71,15 @@ fn in_a_loop(counts: std::ops::Range<u64>, call: &mut impl FnMut(u64) -> bool) -
     (misses, vec![start.elapsed().as_nanos() as f64 / calls as f64])
 }
 
-fn one_by_one(calls: u64, mut before: impl FnMut(), mut call: impl FnMut(u64) -> bool) -> Timed {
+fn one_by_one(
+    calls: u64,
+    burst: u64,
+    mut before: impl FnMut(),
+    mut call: impl FnMut(u64) -> bool,
+) -> Timed {
     let mut misses = 0;
     let timed = |count| {
+        (0..burst).for_each(|_| _ = black_box(call(count)));
         before();
         let start = Instant::now();
         misses += u64::from(!call(count));

@@ -54,7 +54,9 @@ impl<M: Memory> Route<'_, M> {
     /// Admits the request if it fits.
     #[inline(always)]
     pub(crate) fn admit(&self, n: u32, now: u64, time: impl Time) -> Option<Receipts> {
-        let (first, at) = (self.costs.first()?, || Moment { now, utc_offset: time.utc_offset() });
+        let first = self.costs.first()?;
+        let at =
+            || Moment { now, utc_offset: if self.follows_utc { time.utc_offset() } else { 0 } };
         let receipt = match (self.shape, &first.meter.spec.rule) {
             (Shape::Bucket, Rule::Bucket(bucket)) => {
                 first.take_on(bucket, n, Moment { now, utc_offset: 0 })

@@ -19,6 +19,8 @@ pub const MAX_COSTS: usize = 8;
 #[repr(C)] // What admission reads comes first, to share cache lines.
 pub struct Route<'a, M: Memory> {
     pub(crate) shape: Shape<M>,
+    /// Whether it charges a clock window. After a pause, UTC takes a system call to learn.
+    pub(crate) follows_utc: bool,
     pub(crate) costs: Vec<Cost<'a, M>, MAX_COSTS>,
 }
 
@@ -26,7 +28,7 @@ impl<'a, M: Memory> Route<'a, M> {
     /// A route that pays all of `costs`.
     #[inline]
     pub fn new(costs: impl IntoIterator<Item = Cost<'a, M>>) -> Result<Self, LimitError> {
-        let mut route = Self { shape: Shape::Bucket, costs: Vec::new() };
+        let mut route = Self { shape: Shape::Bucket, follows_utc: false, costs: Vec::new() };
         for cost in costs {
             let line = cost.meter.state.line;
             if route.costs.iter().any(|other| core::ptr::eq(other.meter.state.line, line)) {
@@ -39,6 +41,8 @@ impl<'a, M: Memory> Route<'a, M> {
         route.costs.sort_unstable_by_key(|cost| {
             (matches!(cost.meter.spec.rule, Rule::Log(_) | Rule::Anchored(_)), cost.meter.name())
         });
+        route.follows_utc =
+            route.costs.iter().any(|it| matches!(it.meter.spec.rule, Rule::ClockWindow(_)));
         route.shape = Shape::of(&route.costs);
         if route.costs.is_empty() { Err(LimitError::Costs) } else { Ok(route) }
     }

@@ -60,8 +60,11 @@ def skewed(tmp_path):
     return environment
 
 
-def share_used(hosts, per_second, seconds=4):
-    """After a second to settle, the share of the limit that the hosts use, and each one's part."""
+def share_used(hosts, per_second, seconds):
+    """After a second to settle, the share of the limit that the hosts use, and each one's part.
+
+    Greedy hosts send in bursts, so `seconds` is a little more than a whole number of periods.
+    """
     begin = time.monotonic() + 1
     time.sleep(1 + seconds + 0.05)
     parts = [host.used(begin, begin + seconds) / (per_second * seconds) for host in hosts]
@@ -91,7 +94,7 @@ def test_budget_follows_demand(start, kind, busy):
     hosts = start(limit, 4)
     for host in hosts[:busy]:
         host("greedy(3)")
-    share, parts = share_used(hosts, 300, seconds=6.3)
+    share, parts = share_used(hosts, 300, seconds=6.45)
     assert share >= 0.9
     assert min(parts[:busy]) >= 0.7 / busy
     assert most_in_any_span(hosts, **{"rate": 300} if is_bucket else {"period": 1}) <= 300
@@ -102,7 +105,7 @@ def test_a_heavy_request_is_not_starved(start, weights):
     hosts = start(WINDOW.replace("500ms", "1s"), len(weights))
     for host, weight in reversed([*zip(hosts, weights, strict=True)]):
         host(f"greedy({weight})")
-    share, parts = share_used(hosts, 250, seconds=6.06)
+    share, parts = share_used(hosts, 250, seconds=6.2)
     assert share >= 0.9
     assert min(parts) >= 0.4 / len(hosts)
     assert most_in_any_span(hosts, 1) <= 250
@@ -116,13 +119,13 @@ def test_a_lost_hosts_share_returns_and_is_never_used_twice(server, start, fault
     time.sleep(1)
     {"killed": lost.kill, "frozen": lost.freeze, "cut off": proxy.is_open.clear}[fault]()
     time.sleep(1)
-    assert share_used([survivor], 500, seconds=2.02)[0] >= 0.9
+    assert share_used([survivor], 500, seconds=2.1)[0] >= 0.9
     if fault == "cut off":
         assert "no lease on limit `x`" in lost('limiter.route("x").acquire(timeout=0.1)')
         assert proxy.url in lost("limiter.check_lease()")
     if fault != "killed":
         lost.thaw(), proxy.is_open.set()
-        assert min(share_used(hosts, 500, seconds=2.02)[1]) >= 0.3
+        assert min(share_used(hosts, 500, seconds=2.1)[1]) >= 0.3
         assert lost("limiter.check_lease()") is None
     assert most_in_any_span(hosts, 0.5) <= 250
 
@@ -138,7 +141,7 @@ def test_clocks_need_not_agree(server, start, skewed):
     for seconds in (86_400, -3600):
         time.sleep(0.7)
         server_skew.write_text(str(seconds))
-    assert share_used(hosts, 500, seconds=2.02)[0] >= 0.9
+    assert share_used(hosts, 500, seconds=2.1)[0] >= 0.9
     assert most_in_any_span(hosts, 0.5) <= 250
 
 
@@ -153,7 +156,7 @@ def test_a_server_that_loses_its_data_under_load(server, start, loss):
     hosts[1]("greedy(5)")
     hosts += start(WINDOW, 1)
     hosts[2]("greedy(5)")
-    assert share_used(hosts, 500, seconds=2.02)[0] >= 0.9
+    assert share_used(hosts, 500, seconds=2.1)[0] >= 0.9
     assert most_in_any_span(hosts, 0.5) <= 250
 
 

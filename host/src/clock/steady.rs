@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, fence};
 const HORIZON: u64 = 1 << 28;
 /// The least time between two measurements.
 const INTERVAL_NS: u64 = 2_000_000;
+/// Calls that are further apart than this find every cache cold, and would seldom use an anchor.
+const SPARSE_NS: u64 = 25_000_000;
 /// A measurement that took longer than this was interrupted, and is dropped.
 const LONGEST_READ_NS: u64 = 20_000;
 /// The offset from UTC changes only by steps. Anything smaller is noise in reading it.
@@ -38,6 +40,8 @@ pub(super) struct Steady<S> {
     /// The earliest timestamp that `vouch_for` accepts without reading the clock.
     recent: AtomicU64,
     next_measurement: AtomicU64,
+    /// A sparse call has put a measurement off, until someone needs UTC.
+    is_overdue: AtomicBool,
     trusted: AtomicBool,
     /// Only ever tried, so a thread that stalls with it sends the others to the OS clock.
     last: Mutex<Measurement>,
@@ -59,6 +63,7 @@ impl<S: Source> Steady<S> {
             utc_offset: AtomicI64::new(0),
             recent: AtomicU64::new(1 << 63),
             next_measurement: AtomicU64::new(0),
+            is_overdue: AtomicBool::new(false),
             trusted: AtomicBool::new(false),
             last: Mutex::new(Measurement { ticks: 0, ns: 0, rate: 0 }),
             source,
@@ -87,6 +92,10 @@ impl<S: Source> Steady<S> {
     /// UTC less this clock, as of the last [`now`](Self::now).
     #[inline(always)]
     pub fn utc_offset(&self) -> i64 {
+        // Pairs with the store that ends a measurement, so that its offset is seen.
+        if self.is_overdue.load(Acquire) {
+            self.catch_up();
+        }
         self.utc_offset.load(Relaxed)
     }
 
@@ -107,12 +116,23 @@ impl<S: Source> Steady<S> {
     #[cold]
     fn ask_the_os(&self) -> u64 {
         let now = self.source.steady();
-        if now >= self.next_measurement.load(Relaxed) {
-            self.measure(now);
+        match now.checked_sub(self.next_measurement.load(Relaxed)) {
+            Some(SPARSE_NS..) => {
+                self.next_measurement.store(now, Relaxed);
+                self.is_overdue.store(true, Relaxed);
+            }
+            Some(_) => self.measure(now),
+            None => {}
         }
         now
     }
 
+    #[cold]
+    fn catch_up(&self) {
+        self.measure(self.source.steady());
+    }
+
+    #[inline(never)]
     fn measure(&self, started: u64) {
         let (ticks, utc) = (self.source.ticks(), self.source.utc());
         let took = self.source.steady().wrapping_sub(started);
@@ -121,10 +141,11 @@ impl<S: Source> Steady<S> {
         }
         let ns = started + took / 2;
         let offset = utc.wrapping_sub(ns as i64);
-        if offset.abs_diff(self.utc_offset()) >= LEAST_STEP_NS {
+        if offset.abs_diff(self.utc_offset.load(Relaxed)) >= LEAST_STEP_NS {
             self.utc_offset.store(offset, Relaxed);
         }
         self.next_measurement.store(ns + INTERVAL_NS, Relaxed);
+        self.is_overdue.store(false, Release);
         if self.trusted.load(Relaxed) {
             self.anchor(ticks, ns);
         }

@@ -83,7 +83,10 @@ impl Member {
             keeper.settle_in(&member.0)?;
             member.start_keeper(Some(keeper)).map_err(|cause| server.fault(cause))?;
         } else {
-            wait_until(QUIET + LEASE, || member.check().is_ok());
+            // Another thread may still be joining, and may fail.
+            let has_keeper = || !member.0.has_left.load(Acquire);
+            wait_until(QUIET + LEASE + LEASE, has_keeper);
+            has_keeper().then_some(()).ok_or_else(|| server.fault("it did not answer"))?;
         }
         Ok(member)
     }

@@ -46,7 +46,7 @@ impl Notices {
             self.resize = Some(Notice::of(now, resizing));
         }
         // A pause that has run out says nothing. One that was lifted is told of for a while.
-        let is_lifted = |since: u64| paused_until == 0 && now - since < nanos(LEASE);
+        let is_lifted = |since: u64| paused_until == 0 && now.saturating_sub(since) < nanos(LEASE);
         self.pause = self.pause.filter(|&since| paused_until > now || is_lifted(since));
         let left = millis(Duration::from_nanos(paused_until.saturating_sub(now)));
         (self.pause.map(|number| Notice(number, left)), self.resize)

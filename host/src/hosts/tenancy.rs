@@ -98,7 +98,8 @@ impl Tenancy {
             self.claim.served = round.ledger.server_time;
         }
         let active_at = self.active_at.filter(|_| !has_admitted && need == 0).unwrap_or(now);
-        let is_idle = self.dearest == 0 || self.is_key && now - active_at > nanos(IDLE_KEY);
+        let is_idle =
+            self.dearest == 0 || self.is_key && now.saturating_sub(active_at) > nanos(IDLE_KEY);
         let for_a_while = (size as f64 * READY_FOR.div_duration_f64(recovery).min(1.0)) as u32;
         let ready = if is_idle { 0 } else { for_a_while.max(self.dearest) };
         let sample =
@@ -178,7 +179,15 @@ impl Tenancy {
         let its_due = self.room.max(free.saturating_sub(narrow(share.owed))).min(free);
         (self.share, self.wanted) = (narrow(share.room), narrow(share.room).min(its_due));
         self.room = self.claim.room.min(self.wanted);
-        meter.grant(Lease { room: self.room, reserve: narrow(share.reserve), until, elsewhere });
+        // Whoever waits for a first lease should get the one that the next exchange will bring.
+        if meter.was_granted() || self.room == self.wanted {
+            meter.grant(Lease {
+                room: self.room,
+                reserve: narrow(share.reserve),
+                until,
+                elsewhere,
+            });
+        }
 
         // Debt can take the claims above the size, and then each has a smaller share of the rate.
         let own = u64::from(self.claim.room.min(free.max(self.claim.used)));

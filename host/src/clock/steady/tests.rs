@@ -68,7 +68,22 @@ fn stays_within_a_millisecond_of_utc_for_days_and_rarely_asks_the_os() {
         fake.run(20 * MS, slew_ppm);
         assert!(fake.utc_error(&clock) < MS / 5);
     }
-    assert!(fake.os_reads.get() < calls / 2, "two reads per anchor, one anchor per six calls");
+    assert!(
+        fake.os_reads.get() < calls * 6 / 10,
+        "three reads per anchor, one anchor per six calls"
+    );
+}
+
+#[test]
+fn a_sparse_call_asks_the_os_once() {
+    let fake = Fake::new();
+    let clock = fake.calibrated();
+    let before = fake.os_reads.get();
+    for _ in 0..10 {
+        fake.run(SECOND, 0);
+        assert_eq!(clock.now(), fake.steady.get());
+    }
+    assert_eq!(fake.os_reads.get() - before, 10);
 }
 
 #[test]
