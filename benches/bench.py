@@ -37,7 +37,8 @@ uses an installed one. The peers' versions are in `Cargo.lock` and `benches/requ
 the median of {rounds} rounds, which alternate with those that it is compared with. Each call's
 result is checked, and the benchmark stops if over one in a thousand has left the path that it
 names. Each call reads the clock unless it says *caller's time*. Between runs ratios move by a few
-percent, and by more with two threads.
+percent, and the single-owner rows by a fifth from build to build. The ratio with two threads
+varies most: it is usually 1.6 to 2.5, and has been as low as 0.75.
 
 **Machine.** {processor}, {cores} cores. {rust}, with fat LTO and `+cmpxchg16b`; C++ at `-O2`;
 Python {python}, on its stable ABI.

@@ -29,18 +29,20 @@ impl<'a, M: Memory> Route<'a, M> {
     #[inline]
     pub fn new(costs: impl IntoIterator<Item = Cost<'a, M>>) -> Result<Self, LimitError> {
         let mut route = Self { shape: Shape::Bucket, follows_utc: false, costs: Vec::new() };
+        // With one order for all routes, racing requests meet at their first common limit and the
+        // loser has nothing to undo. Logs go last, since they are the slowest to refund.
+        let rank = |cost: &Cost<'a, M>| {
+            (matches!(cost.meter.spec.rule, Rule::Log(_) | Rule::Anchored(_)), cost.meter.name())
+        };
         for cost in costs {
             let line = cost.meter.state.line;
             if route.costs.iter().any(|other| core::ptr::eq(other.meter.state.line, line)) {
                 return Err(LimitError::Repeated);
             }
-            route.costs.push(cost).map_err(|_| LimitError::Costs)?;
+            // A sort would take 3 kB of a microcontroller's flash.
+            let place = route.costs.partition_point(|other| rank(other) <= rank(&cost));
+            route.costs.insert(place, cost).map_err(|_| LimitError::Costs)?;
         }
-        // With one order for all routes, racing requests meet at their first common limit and the
-        // loser has nothing to undo. Logs go last, since they are the slowest to refund.
-        route.costs.sort_unstable_by_key(|cost| {
-            (matches!(cost.meter.spec.rule, Rule::Log(_) | Rule::Anchored(_)), cost.meter.name())
-        });
         route.follows_utc =
             route.costs.iter().any(|it| matches!(it.meter.spec.rule, Rule::ClockWindow(_)));
         route.shape = Shape::of(&route.costs);

@@ -43,9 +43,9 @@ pub(super) struct Steady<S> {
     /// A sparse call has put a measurement off, until someone needs UTC.
     is_overdue: AtomicBool,
     trusted: AtomicBool,
+    pub source: S,
     /// Only ever tried, so a thread that stalls with it sends the others to the OS clock.
     last: Mutex<Measurement>,
-    source: S,
 }
 
 struct Measurement {

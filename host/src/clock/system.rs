@@ -7,10 +7,8 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::steady::{Source, Steady};
 
-pub(super) static SYSTEM: Steady<Machine> = Steady::new(Machine);
-
-/// How far this container's time since boot is ahead of the machine's.
-static NAMESPACE_OFFSET: AtomicI64 = AtomicI64::new(0);
+pub(super) static SYSTEM: Steady<Machine> =
+    Steady::new(Machine { namespace_offset: AtomicI64::new(0) });
 
 /// Decides once, away from the admission path, whether to use the time-stamp counter.
 pub(super) fn start() {
@@ -19,7 +17,10 @@ pub(super) fn start() {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
         let of_boot = offsets.lines().find_map(|line| line.strip_prefix("boottime"));
         let parts = of_boot.into_iter().flat_map(str::split_whitespace).flat_map(str::parse::<i64>);
-        NAMESPACE_OFFSET.store(parts.fold(0, |seconds, ns| seconds * 1_000_000_000 + ns), Relaxed);
+        SYSTEM
+            .source
+            .namespace_offset
+            .store(parts.fold(0, |seconds, ns| seconds * 1_000_000_000 + ns), Relaxed);
 
         // Linux withdraws the counter from this list if it stops in sleep or differs between cores.
         let path = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
@@ -31,7 +32,10 @@ pub(super) fn start() {
     SYSTEM.now();
 }
 
-pub(super) struct Machine;
+pub(super) struct Machine {
+    /// How far this container's time since boot is ahead of the machine's.
+    namespace_offset: AtomicI64,
+}
 
 fn read(clock: ClockId) -> i64 {
     // Linux has both clocks. Were one missing, time would stand still, which frees nothing.
@@ -49,7 +53,7 @@ impl Source for Machine {
     }
 
     fn steady(&self) -> u64 {
-        (read(ClockId::CLOCK_BOOTTIME) - NAMESPACE_OFFSET.load(Relaxed)) as u64
+        (read(ClockId::CLOCK_BOOTTIME) - self.namespace_offset.load(Relaxed)) as u64
     }
 
     fn utc(&self) -> i64 {
