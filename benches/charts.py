@@ -30,7 +30,7 @@ def speed(findings: Findings) -> Figure:
 
 def refusals(findings: Findings) -> Figure:
     figure = Figure(figsize=(7, 2.6), layout="constrained")
-    titles = ["Requests refused by the venue", "Budget used"]
+    titles = ["Requests refused", "Budget used"]
     for column, axes in enumerate(figure.subplots(1, 2, sharey=True)):
         shares = {name: 100 * both[column] for name, both in findings.accuracy.items()}
         bars(axes, shares, [f"{it:.1f}%" for it in shares.values()], titles[column])

@@ -232,6 +232,15 @@ def test_caps_hold_across_hosts(start, expires):
     assert "no room" in there('limiter.route("x").acquire(1, timeout=0.4)')
 
 
+def test_a_killed_hosts_slots_return_but_not_its_open_orders(start):
+    orders = 'limits.y = { kind = "cap", size = 5, expires = "24h" }\nroutes.y.cost.y = 1'
+    killed, survivor = start('kind = "cap", size = 5', 2, orders)
+    killed('globals().update(held=[limiter.route(it).acquire(5, timeout=5) for it in "xy"])')
+    killed.kill()
+    assert until(lambda: survivor("take(1)"), seconds=40) > 30
+    assert "no room" in survivor('limiter.route("y").acquire(1, timeout=0.4)')
+
+
 def test_each_key_is_shared_on_its_own(start):
     hosts = start(WINDOW.replace("500ms", "5s") + ", keyed = true, keys = 2", 2)
     assert hosts[0]('take(300, key="A")') == 250
