@@ -38,9 +38,9 @@ the median of {rounds} rounds, which alternate with those that it is compared wi
 result is checked, and the benchmark stops if over one in a thousand has left the path that it
 names. Each call reads the clock unless it says *caller's time*. Between runs ratios move by a few
 percent, and the single-owner rows by a fifth from build to build. The ratio with two threads
-depends on the distance between the two cores, which a virtual machine does not choose. It is usually
-1.5 to 2.5, and a cache line passes between them in about 50 ns. Where that takes 180 ns the ratio
-is about 1.0, and it has been as low as 0.75.
+depends on the distance between the two cores, which a virtual machine does not choose. It is
+usually 1.5 to 2.5, with a cache line passing between them in about 50 ns. Where that takes 180 ns
+the ratio is about 1.0, and it has been as low as 0.75.
 
 **Machine.** {processor}, {cores} cores. {rust}, with fat LTO and `+cmpxchg16b`; C++ at `-O2`;
 Python {python}, on its stable ABI.
