@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from policies import KINDS, boundless, limit, policy
+from policies import KINDS, WINDOWS, boundless, limit, policy
 from report import Findings, Table
 from workers import COMMANDS, SCRATCH, Job
 
@@ -16,15 +16,14 @@ ALLOWED_GROWTH = 1.15
 CALLS = 20_000
 
 BUCKET, FULL = limit("bucket"), policy(limit("sliding window", 1000, "24h"))
-WINDOWS = [limit(kind) for kind in ("clock window", "sliding window", "anchored window")]
 JOBS = {
     **{kind: Job(work="allow_at", policy=policy(limit(kind))) for kind in KINDS},
     "three buckets": Job(work="allow_at", policy=policy(BUCKET, BUCKET, BUCKET)),
-    "three windows": Job(work="allow_at", policy=policy(*WINDOWS)),
+    "three windows": Job(work="allow_at", policy=policy(*map(limit, WINDOWS))),
     "bucket: `try_acquire`": Job(work="try_acquire", policy=policy(BUCKET)),
     "sliding window, refused": Job(work="refused allow", policy=FULL),
     "sliding window: `wait_time`": Job(work="refused wait_time", policy=FULL),
-    "sliding window: `cancel`": Job(work="cancel", policy=policy(WINDOWS[1])),
+    "sliding window: `cancel`": Job(work="cancel", policy=policy(limit("sliding window"))),
     "KuCoin: `settle`": Job(work="settle", policy=boundless("kucoin"), route="ws.order"),
     "KuCoin: `route`": Job(work="route", policy=boundless("kucoin"), route="ws.order"),
 }

@@ -8,14 +8,13 @@ import time
 from dataclasses import replace
 
 from integrations import CLIENTS
-from policies import KINDS, boundless, brisk, limit, policy
+from policies import KINDS, WINDOWS, boundless, brisk, limit, policy
 from report import Findings, Row, Table
 from workers import COMMANDS, SCRATCH, Job, medians
 
 import tickgate
 
 LANGUAGES = list(COMMANDS)
-WINDOWS = ["clock window", "sliding window", "anchored window"]
 DEPTH = "GET https://api.binance.com/api/v3/depth?symbol=BTCUSDT&limit=500"
 BATCH = 'POST /api/v5/trade/batch-orders [{"instId":"A-B","sz":"1"},{"instId":"C-D","sz":"1"}]'
 CANCEL = "DELETE https://api.kucoin.com/api/v1/hf/orders/670fd33bf9406e0007ab3945?symbol=BTC-USDT"

@@ -12,6 +12,7 @@ KINDS = {
     "anchored window": 'kind = "anchored-window", period = "{period}"',
     "cap": 'kind = "cap"',
 }
+WINDOWS = ["clock window", "sliding window", "anchored window"]
 
 
 def limit(kind: str, size: int = 10**9, period: str = "1s", more: str = "") -> str:

@@ -43,14 +43,8 @@ OURS = {
     "empty coroutine": "await empty() is None",
 }
 REPLY = {
-    "headers": {
-        "content-type": "application/json",
-        "content-length": "17",
-        "gw-ratelimit-limit": "4000000000",
-        "gw-ratelimit-remaining": "3999999999",
-        "gw-ratelimit-reset": "489",
-    },
-    "body": b'{"code":"200000"}',
+    "headers": integrations.HEADERS,
+    "body": integrations.BODY,
     "message": '{"code":"200000","rateLimit":{"remaining":3999999999,"reset":489}}',
 }
 LOOP = """
