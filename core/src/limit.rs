@@ -48,6 +48,11 @@ impl Kind {
         }
     }
 
+    /// Whether it is a cap whose slots do not expire.
+    pub const fn is_plain_cap(self) -> bool {
+        matches!(self, Self::Cap { expires: None })
+    }
+
     /// What a token bucket gains per period.
     pub const fn refill(self) -> Option<u32> {
         if let Self::TokenBucket { refill, .. } = self { Some(refill) } else { None }

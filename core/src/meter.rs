@@ -129,7 +129,7 @@ impl<'a, M: Memory> Meter<'a, M> {
             used: self.in_units(own.saturating_add(self.state.line.elsewhere.get())),
             remaining: room.saturating_sub(own) as u32 / self.parts().max(1),
             reset: at.until(self.fits_at(all, at)),
-            paused: at.until(self.state.line.paused_until.get()).unwrap_or_default(),
+            paused: at.until(self.paused_until()).unwrap_or_default(),
         }
     }
 

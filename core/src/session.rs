@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use crate::time::{Moment, NEVER};
-use crate::{Backoff, Memory, Refusal, Route, Time, nanos};
+use crate::{Backoff, Memory, Route, Time, nanos};
 
 /// The figures that a [`Session`] follows. A limit of `None` does not apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,11 +101,10 @@ impl Session {
         let (at, pacing) = (Moment::read(time), self.pacing);
         let token_due = if pacing.token_lifetime.is_some() { self.token_due } else { NEVER };
         // Another connection's release sends no signal, so a full cap is tried again later.
+        let retry = pacing.reconnect_delay.max(pacing.min_ping_interval);
         let admitted = |route: &Route<M>| match route.try_acquire(1, at) {
             Ok(_) => Ok(()),
-            Err(Refusal::Later { wait: Some(wait), .. }) => Err(later(at.now, wait)),
-            Err(Refusal::NoLease { .. }) => Err(later(at.now, crate::RENEWAL)),
-            Err(_) => Err(later(at.now, pacing.reconnect_delay.max(pacing.min_ping_interval))),
+            Err(refusal) => Err(later(at.now, refusal.wait().unwrap_or(retry))),
         };
         let wake_at = match &mut self.phase {
             Phase::Closed { retry_at } if at.now < *retry_at => *retry_at,

@@ -81,6 +81,11 @@ impl<M: Memory> Meter<'_, M> {
         self.sizing().size
     }
 
+    /// The reserve in force.
+    pub fn reserve(&self) -> u32 {
+        self.sizing().reserve
+    }
+
     /// The size in force, in parts.
     pub fn capacity(&self) -> u64 {
         self.in_parts(self.size())
@@ -113,7 +118,7 @@ impl<M: Memory> Meter<'_, M> {
 
     /// Says whether [`set_size`](Self::set_size) would accept `size`.
     pub fn check_size(&self, size: u32) -> Result<(), LimitError> {
-        self.spec.check_size(size, self.sizing().reserve)
+        self.spec.check_size(size, self.reserve())
     }
 
     /// Takes `size` as the venue's own figure, up to any that [`set_size`](Self::set_size) gave.

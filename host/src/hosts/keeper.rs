@@ -10,7 +10,7 @@ use nix::libc::F_WRLCK;
 use tickgate_core::{Atomic, Lease, Meter, RENEWAL, nanos};
 
 use super::ledger::Ledger;
-use super::row::{Row, State};
+use super::row::{MS, Row, State};
 use super::server::{Order, Server, key};
 use super::tenancy::{Round, Tenancy};
 use super::{Host, LEASE, QUIET, SLOWEST_RENEWAL};
@@ -20,7 +20,6 @@ use crate::table::Table;
 
 /// Each host reads all rows, so with more hosts, each renews less often.
 const RENEWAL_PER_HOST: Duration = Duration::from_micros(2500);
-const MS: u64 = 1_000_000;
 
 pub(crate) struct Keeper {
     server: Server,

@@ -44,6 +44,10 @@ impl Other {
         let unfreed = claim.room.saturating_sub(freed.copied().unwrap_or(0));
         claim.held(self.row.state, self.age(now)).min(unfreed)
     }
+
+    pub fn forgetting(&self, id: &str) -> (String, u64, Vec<String>) {
+        (id.into(), self.version, self.freed.keys().cloned().collect())
+    }
 }
 
 impl Ledger {
@@ -113,11 +117,5 @@ impl Ledger {
             }
         }
         order
-    }
-}
-
-impl Other {
-    pub fn forgetting(&self, id: &str) -> (String, u64, Vec<String>) {
-        (id.into(), self.version, self.freed.keys().cloned().collect())
     }
 }

@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use tickgate_core::{Atomic, Limit, Meter, RENEWAL};
 
-use crate::limiter::home::{is_plain_cap, shape};
+use crate::limiter::home::shape;
 use crate::shared::{Owner, Seat, process};
 use crate::storage::Storage;
 use crate::table::Table;
@@ -147,7 +147,7 @@ impl Host {
         let table = |(position, limit): (usize, Limit)| {
             let limit = Limit { guard: guard.or(limit.guard), ..limit };
             let storage = Storage::anonymous(shape(policy, position, limit.leased(), true), true);
-            let seat = is_plain_cap(limit).then(Seat::among_forks).transpose();
+            let seat = limit.kind.is_plain_cap().then(Seat::among_forks).transpose();
             let (storage, seat) = (storage.map_err(Error::Memory)?, seat.map_err(Error::Memory)?);
             Table::new(limit, storage, seat).map(Table::leased)
         };

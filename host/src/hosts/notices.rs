@@ -7,10 +7,8 @@ use tickgate_core::{Atomic, Meter, Resizing, nanos};
 
 use super::LEASE;
 use super::ledger::Other;
-use super::row::{Claim, Notice, millis};
+use super::row::{Claim, MS, Notice, Resize, millis};
 use crate::table::Table;
-
-type Resize = Notice<[Option<u32>; 3]>;
 
 /// A host publishes only the changes that began with it, so that none echoes for ever.
 #[derive(Default)]
@@ -56,7 +54,7 @@ impl Notices {
         &mut self,
         table: &Table<Atomic>,
         meter: &Meter<Atomic>,
-        others: impl Iterator<Item = (&'r String, &'r Other, &'r Claim)>,
+        others: impl Iterator<Item = (&'r str, &'r Other, &'r Claim)>,
         now: u64,
     ) {
         self.own(meter, now);
@@ -69,9 +67,9 @@ impl Notices {
         for (id, other, claim) in others.filter(|it| it.2.pause.is_some() || it.2.resize.is_some())
         {
             let [pause, resize] = self.followed.get(id).copied().unwrap_or_default();
-            let age = other.age(now / 1_000_000);
+            let (age, is_live) = (other.age(now / MS), other.is_live(now / MS));
             match claim.pause.filter(|notice| notice.0 != pause) {
-                Some(Notice(_, 0)) if other.is_live(now / 1_000_000) => {
+                Some(Notice(_, 0)) if is_live => {
                     on_all(&|meter| meter.resume());
                     (self.paused_until, self.pause) = (0, None);
                 }
@@ -84,7 +82,7 @@ impl Notices {
                 }
                 _ => {}
             }
-            let is_news = |notice: &Resize| notice.0 != resize && other.is_live(now / 1_000_000);
+            let is_news = |notice: &Resize| notice.0 != resize && is_live;
             if let Some(Notice(_, [chosen, reported, reserve])) = claim.resize.filter(is_news) {
                 on_all(&|meter| {
                     // What this host's policy does not allow is left out.
@@ -95,7 +93,7 @@ impl Notices {
                 (self.resizing, self.resize) = (meter.resizing(), None);
             }
             let numbers = [claim.pause.map(|it| it.0), claim.resize.map(|it| it.0)];
-            followed.insert(id.clone(), numbers.map(Option::unwrap_or_default));
+            followed.insert(id.into(), numbers.map(Option::unwrap_or_default));
         }
         self.followed = followed;
     }

@@ -8,8 +8,11 @@ use tickgate_core::Resizing;
 
 use super::LEASE;
 
+/// Nanoseconds in a millisecond.
+pub(super) const MS: u64 = 1_000_000;
+
 pub(super) fn millis(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000) as u64
+    duration.as_nanos().div_ceil(MS.into()) as u64
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -70,14 +73,16 @@ pub(super) struct Claim {
     #[serde(skip_serializing_if = "is_default")]
     pub pause: Option<Notice<u64>>,
     #[serde(skip_serializing_if = "is_default")]
-    pub resize: Option<Notice<[Option<u32>; 3]>>,
+    pub resize: Option<Resize>,
 }
 
 /// A change that the other hosts follow once, and a number that tells it from the host's others.
 #[derive(Clone, Copy, Deserialize, Serialize, PartialEq)]
 pub(super) struct Notice<T>(pub u64, pub T);
 
-impl Notice<[Option<u32>; 3]> {
+pub(super) type Resize = Notice<[Option<u32>; 3]>;
+
+impl Resize {
     pub fn of(number: u64, Resizing { chosen, reported, reserve }: Resizing) -> Self {
         Self(number, [chosen, reported, reserve])
     }

@@ -8,7 +8,7 @@ use super::appetite::{Appetite, Sample};
 use super::division::Division;
 use super::ledger::{Ledger, Other};
 use super::notices::Notices;
-use super::row::{Claim, State, millis};
+use super::row::{Claim, MS, State, millis};
 use super::server::Order;
 use super::{LEASE, LONGEST_DOUBT};
 use crate::Policy;
@@ -22,7 +22,6 @@ const SILENT_SLOTS: Duration = Duration::from_secs(30);
 const IDLE_KEY: Duration = Duration::from_secs(60);
 /// The most steps in which the usage of a host that has left comes free.
 const MOST_HOLDS: u32 = 24;
-const MS: u64 = 1_000_000;
 
 pub(super) struct Round<'r> {
     pub id: &'r str,
@@ -30,6 +29,14 @@ pub(super) struct Round<'r> {
     /// The time between renewals.
     pub pace: Duration,
     pub now: u64,
+}
+
+impl<'r> Round<'r> {
+    /// The other hosts that have a claim on the budget called `name`.
+    fn claims_on(&self, name: &str) -> impl Iterator<Item = (&'r str, &'r Other, &'r Claim)> {
+        let others = self.ledger.others.iter();
+        others.filter_map(move |(id, it)| Some((id.as_str(), it, it.row.claims.get(name)?)))
+    }
 }
 
 pub(super) struct Tenancy {
@@ -117,7 +124,9 @@ impl Tenancy {
     fn pass_on(&self, mut released: u32, round: &Round, order: &mut Order) {
         let now = round.now / MS;
         for is_live in [false, true] {
-            for (id, other, claim) in self.others(round).filter(|it| it.1.is_live(now) == is_live) {
+            for (id, other, claim) in
+                round.claims_on(&self.name).filter(|it| it.1.is_live(now) == is_live)
+            {
                 let held = if is_live { claim.used } else { other.held(&self.name, claim, now) };
                 let slots = released.min(held);
                 order.free.extend((slots > 0).then(|| (id.into(), self.name.clone(), slots)));
@@ -154,23 +163,21 @@ impl Tenancy {
         freed: u32,
     ) {
         let _ = meter.release(freed.min(narrow(meter.own_use(round.now))), round.now); // Only caps.
-        let others = round.ledger.others.iter();
-        let claims = others.filter_map(|(id, it)| Some((id, it, it.row.claims.get(&self.name)?)));
-        self.notices.follow(table, meter, claims, round.now);
+        self.notices.follow(table, meter, round.claims_on(&self.name), round.now);
     }
 
     /// Sets the lease from what the others claim. Returns whether there is something else to claim.
     pub fn conclude(&mut self, meter: &Meter<Atomic>, round: &Round, until: u64) -> bool {
         let (now, size) = (round.now / MS, meter.capacity());
         let (live, departed): (Vec<_>, Vec<_>) =
-            self.others(round).partition(|it| it.1.is_live(now));
+            round.claims_on(&self.name).partition(|it| it.1.is_live(now));
         let held =
             departed.iter().map(|(_, other, claim)| u64::from(other.held(&self.name, claim, now)));
         let held = held.sum::<u64>() + self.in_doubt(meter, round);
         let division = Division::new((round.id, &self.claim), live.iter().map(|it| (it.0, it.2)));
         let (claimed, elsewhere) =
             (held + division.elsewhere(|it| it.room), held + division.elsewhere(|it| it.used));
-        let reserve = u64::from(meter.usage(round.now).reserve) * u64::from(meter.parts());
+        let reserve = u64::from(meter.reserve()) * u64::from(meter.parts());
         let share = division.share(size.saturating_sub(held), reserve);
         let outside = narrow(division.unexplained().saturating_sub(held));
 
@@ -207,15 +214,6 @@ impl Tenancy {
         let is_in_doubt =
             |it: &Other| it.row.state == State::Restored && it.age(round.now / MS) < lasts;
         if round.ledger.others.values().any(is_in_doubt) { meter.capacity() } else { 0 }
-    }
-
-    fn others<'r>(
-        &self,
-        round: &Round<'r>,
-    ) -> impl Iterator<Item = (&'r str, &'r Other, &'r Claim)> {
-        let others = round.ledger.others.iter();
-        others
-            .filter_map(|(id, other)| Some((id.as_str(), other, other.row.claims.get(&self.name)?)))
     }
 }
 

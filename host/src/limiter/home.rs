@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tickgate_core::{Atomic, Kind, Limit, Meter, SEATS};
+use tickgate_core::{Atomic, Limit, Meter, SEATS};
 
 #[cfg(feature = "redis")]
 use crate::hosts::Member;
@@ -32,15 +32,11 @@ pub(super) enum Home {
 pub(crate) fn shape(policy: &Policy, position: usize, counted_as: Limit, seats: bool) -> Shape {
     let def = policy.def(position);
     let marks = match (Limit { size: policy.size_range(position).1, ..counted_as }).marks() {
-        0 if seats && is_plain_cap(policy.limit(position)) => SEATS,
+        0 if seats && policy.limit(position).kind.is_plain_cap() => SEATS,
         marks if marks == 0 || def.needs_key() => marks,
         marks => marks.max(LEAST_MARKS),
     };
     Shape { keys: def.keys, marks }
-}
-
-pub(crate) fn is_plain_cap(limit: Limit) -> bool {
-    limit.kind == Kind::Cap { expires: None }
 }
 
 impl Home {
@@ -66,7 +62,7 @@ impl Home {
                 }
                 let mut limits = policy.limits().zip(scopes());
                 let needs_seat =
-                    limits.any(|(it, scope)| is_plain_cap(it) && scope != Scope::Connection);
+                    limits.any(|(it, scope)| it.kind.is_plain_cap() && scope != Scope::Connection);
                 return needs_seat
                     .then(Seat::among_forks)
                     .transpose()

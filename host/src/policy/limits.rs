@@ -131,7 +131,7 @@ fn share(entry: &ShareEntry, limits: &Table<LimitEntry>) -> Checked<(usize, Shar
 /// The position of the cap called `name`, which has no key and does not expire.
 pub(super) fn plain_cap(limits: &Table<LimitDef>, name: &str) -> Checked<usize> {
     let limit = check::limit(limits, name)?;
-    if limits[limit].needs_key() || limits[limit].limit.kind != (Kind::Cap { expires: None }) {
+    if limits[limit].needs_key() || !limits[limit].limit.kind.is_plain_cap() {
         return Err(PolicyError::new(&[], "name a cap that has no key and does not expire"));
     }
     Ok(limit)

@@ -154,7 +154,7 @@ impl<'r, M: Form> Ticket<'r, M> {
     }
 
     fn reason(&self, outlook: &Outlook<'r>) -> Refusal<'r> {
-        match self.route.check(self.n) {
+        match self.route.check_standing(self.n) {
             Err(no_lease @ Refusal::NoLease { .. }) => no_lease,
             _ => Refusal::Later { limit: outlook.limit, wait: outlook.wait },
         }
